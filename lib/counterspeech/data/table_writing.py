@@ -1,0 +1,130 @@
+"""Writes a table in the format that its extension names."""
+
+import csv
+import json
+import math
+import re
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from counterspeech.data.table_columns import cell_text, is_missing
+from counterspeech.data.table_csv import guard_formula
+from counterspeech.errors import UserError
+from counterspeech.files import atomic
+
+_XLSX_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS, _XLSX_DIGITS = 1_048_576, 16_384, 32_767, 15
+
+Rows = list[list[Any]]  # the header first
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output path that `write_table` could not write. Call it before the work that fills the table."""
+    if path.suffix.lower() not in _WRITERS:
+        raise UserError(f"{path}: cannot write this kind of file. End its name in one of {', '.join(_WRITERS)}.")
+    try:
+        if path.is_dir():
+            raise UserError(f"{path}: this is a folder. Give the name of a file.")
+        if not path.parent.is_dir():
+            raise UserError(f"{path}: the folder {path.parent} does not exist. Create it, or choose another.")
+        tempfile.TemporaryFile(dir=path.parent).close()
+        if path.exists():
+            path.open("ab").close()  # fails for a read-only file, and on Windows for one that Excel has open
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """Write the frame, without its index. The file is replaced whole or not at all."""
+    check_writable(path)
+    header = [cell_text(label) for label in frame.columns]
+    if len(set(header)) < len(header):
+        raise UserError(f"{path}: two columns of the table have one name. Rename one.")
+    rows = [header, *([_cell(value) for value in row] for row in frame.itertuples(index=False, name=None))]
+    try:
+        with atomic(path) as draft:
+            _WRITERS[path.suffix.lower()](rows, draft)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _unwritable(path: Path, error: OSError) -> UserError:
+    return UserError(f"{path}: cannot be written ({error.strerror}). Close it if it is open, or choose another path.")
+
+
+def _cell(value: Any) -> Any:
+    """A cell as one of JSON's types."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_cell(part) for part in value]
+    if is_missing(value):
+        return None
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return cell_text(value)
+
+
+def _write_delimited(rows: Rows, path: Path, separator: str) -> None:
+    # Without the byte-order mark, Excel reads the file in a legacy code page.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(
+            [cell if isinstance(cell, float) else guard_formula(cell_text(cell)) for cell in row] for row in rows
+        )
+
+
+def _json_records(rows: Rows) -> list[str]:
+    return [json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:]]
+
+
+def _write_json(rows: Rows, path: Path) -> None:
+    path.write_text("[\n" + ",\n".join(_json_records(rows)) + "\n]\n", encoding="utf-8", newline="\n")
+
+
+def _write_json_lines(rows: Rows, path: Path) -> None:
+    path.write_text("".join(f"{record}\n" for record in _json_records(rows)), encoding="utf-8", newline="\n")
+
+
+def _write_xlsx(rows: Rows, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    if len(rows) > _XLSX_ROWS or len(rows[0]) > _XLSX_COLUMNS:
+        raise UserError("the table is larger than a sheet. Write .csv or .jsonl instead.")
+    values = [[_xlsx_value(cell) for cell in row] for row in rows]
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("table")
+    for row in values:
+        cells = [WriteOnlyCell(sheet, value) for value in row]
+        for cell in cells:
+            if isinstance(cell.value, str):
+                cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
+        sheet.append(cells)
+    book.save(path)
+
+
+def _xlsx_value(cell: Any) -> Any:
+    if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**_XLSX_DIGITS):
+        return cell
+    text = _XLSX_FORBIDDEN.sub("\ufffd", cell_text(cell))
+    if len(text) > _XLSX_CHARACTERS:
+        raise UserError(f"a cell is longer than Excel's {_XLSX_CHARACTERS:,} characters. Write .csv or .jsonl instead.")
+    return text or None
+
+
+_WRITERS: dict[str, Callable[[Rows, Path], None]] = {
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".xlsx": _write_xlsx,
+    ".json": _write_json,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+}

@@ -1,0 +1,233 @@
+import datetime as dt
+import json
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from counterspeech.data import table_grids
+from counterspeech.data.tables import name_columns, read_table
+from counterspeech.errors import UserError
+
+PAIR = ["hate_speech", "reply"]
+CLEAN = [
+    {"hate_speech": "They are lazy, all of them", "reply": "Café staff aren't."},
+    {"hate_speech": "NA", "reply": ""},
+]
+GRID = [PAIR, *(list(row.values()) for row in CLEAN)]
+CSV = 'hate_speech,reply\n"They are lazy, all of them",Café staff aren\'t.\nNA,\n'
+SEMICOLONS = "hate_speech;reply\nThey are lazy, all of them;Café staff aren't.\nNA;\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, required=PAIR, optional=(), **options):
+        path = tmp_path / name
+        if isinstance(content, openpyxl.Workbook):
+            content.save(path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, required, optional, **options).to_dict("records")
+
+    return read
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+SAME_TABLE = {
+    "plain.csv": CSV,
+    "UPPER.CSV": CSV,
+    "bom.csv": "\ufeff" + CSV,
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "semicolons.csv": SEMICOLONS,
+    "sep-line.csv": "sep=;\n" + SEMICOLONS,
+    "pipes.csv": SEMICOLONS.replace(";", "|"),
+    "tabs.tsv": SEMICOLONS.replace(";", "\t"),
+    "title.csv": "Posts, May\n\n" + CSV,
+    "empty-rows.csv": CSV.replace("\n", "\n,\n\n"),
+    "trailing-commas.csv": CSV.replace("\n", ",,\n"),
+    "joined.csv": CSV.replace("NA,", "hate_speech,reply\nNA,"),
+    "padded.csv": ' Hate Speech , REPLY:\n "They are lazy, all of them", Café staff aren\'t. \nNA, \n',
+    "records.json": json.dumps(CLEAN, indent=2),
+    "wrapped.json": json.dumps({"version": 1, "rows": CLEAN}),
+    "columns.json": json.dumps(pd.DataFrame(CLEAN).to_dict("list")),
+    "pandas.json": pd.DataFrame(CLEAN).to_json(),
+    "lines.jsonl": json.dumps(CLEAN[0]) + '\n\n{}\n{"hate_speech": "NA", "reply": null}',
+    "absent-key.jsonl": json.dumps(CLEAN[0]) + '\n{"hate_speech": "NA"}',
+    "plain.xlsx": workbook(posts=GRID),
+    "title.xlsx": workbook(notes=[["Read me"]], posts=[["Posts"], [], *([None, *row] for row in GRID)], blank=[PAIR]),
+}
+
+
+@pytest.mark.parametrize("name", SAME_TABLE)
+def test_every_form_gives_the_same_table(read, name):
+    assert read(name, SAME_TABLE[name]) == CLEAN
+
+
+REFUSED = {
+    "no-reply.csv": ("text,note\na,b\n", "no column named 'reply'.*'text', 'note'"),
+    "twice.csv": ("text,HATE_SPEECH,reply\na,1,c\n", "'text' and 'HATE_SPEECH' could each be 'hate_speech'"),
+    "carried-twice.csv": ("text,reply,note,note\na,b,c,d\n", "could each be 'note'"),
+    "long-row.csv": ('text,reply\n"a\nb",c\nd,e,f\n', "line 4 has 3 cell"),
+    "short-row.csv": ("text,reply\na\nb,c\n", "line 2 has 1 cell"),
+    "bare-comma.csv": ("text,reply\na,b\nno, never,\n", "line 3 has 3 cell"),
+    "open-quote.csv": ('text,reply\na,"b\nc,d\n', "line 2 has a quote"),
+    "open-quote.tsv": ('text\treply\na\t"b\nc\n', "line 2 has a quote"),
+    "latin.csv": (CSV.encode("cp1252"), "not UTF-8"),
+    "wide.csv": (CSV.encode("utf-16"), "not UTF-8"),
+    "wide-ascii.csv": ("text,reply\na,b".encode("utf-16-le"), "not UTF-8"),
+    "empty.csv": ("\n", "empty"),
+    "header-only.csv": ("text,reply\n", "no rows"),
+    "long-post.csv": ("text,reply\n" + "a" * 10_001 + ",b\n", "line 2, column 'text', has 10,001 characters"),
+    "broken.jsonl": ('{"text": "a", "reply": "b"}\n{"text": }\n', "line 2, column 10"),
+    "twice.json": ('[{"text": "a", "text": "b", "reply": "c"}]', "'text' twice"),
+    "nested.json": ('[{"text": "a", "reply": ["b", "c"]}]', "record 1, column 'reply', holds a list"),
+    "deep.json": ("[" * 100_000, "nested too deeply"),
+    "texts.json": ('["a", "b"]', "record 1 is not an object"),
+    "uneven.json": ('{"text": ["a"], "reply": []}', "differ in length"),
+    "two.json": (json.dumps({"train": CLEAN, "test": CLEAN}), "'train' and 'test'"),
+    "two.xlsx": (workbook(May=GRID, June=GRID), "'May' and 'June'"),
+    "no-reply.xlsx": (workbook(posts=[["Title"], ["text", "note"], ["a", "b"]]), "no column named 'reply'"),
+    "formula.xlsx": (workbook(posts=[PAIR, ["=1+1", "b"]]), "cell A2.*formula"),
+    "renamed.xlsx": (CSV, "not an xlsx workbook"),
+    "pairs.txt": (CSV, "Save it as .csv"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_doubtful_file_is_refused_with_its_name_and_the_cause(read, name):
+    content, cause = REFUSED[name]
+    with pytest.raises(UserError, match=f"{name}: .*{cause}"):
+        read(name, content)
+
+
+def test_a_missing_file_and_a_folder_are_refused(tmp_path):
+    with pytest.raises(UserError, match="no such file"):
+        read_table(tmp_path / "gone.csv", PAIR)
+    with pytest.raises(UserError, match="folder"):
+        read_table(tmp_path, PAIR)
+
+
+@pytest.mark.parametrize(
+    ("header", "required", "optional", "expected"),
+    [
+        ("hateSpeech,csType,counterspeech", PAIR, ["strategy", "reference"], "hate_speech,strategy,reply"),
+        ("HATE_SPEECH,COUNTER_NARRATIVE,Reply", PAIR, ["reference"], "hate_speech,reference,reply"),
+        ("text,counterSpeech,TARGET", ["hate_speech", "reference"], ["target"], "hate_speech,reference,target"),
+        ("text,hatespeechTarget,Emotion", ["hate_speech"], ["target", "emotion"], "hate_speech,target,emotion"),
+        ("text,counterspeech,TARGET", ["hate_speech"], [], "hate_speech,counterspeech,TARGET"),
+        ("Text,hate_speech,", ["text"], [], "text,hate_speech"),
+        (",text,reply", PAIR, [], "column_1,hate_speech,reply"),
+    ],
+)
+def test_headers_get_the_names_that_the_caller_asks_for(read, header, required, optional, expected):
+    [row] = read("a.csv", f"{header}\na,b,{'' if header.endswith(',') else 'c'}\n", required, optional)
+    assert list(row) == expected.split(",")
+
+
+def test_a_chosen_column_wins_and_its_rival_is_carried(read):
+    rows = read("a.csv", "hate_speech,Tweet\n1,a\n", ["hate_speech"], chosen={"hate_speech": "tweet"})
+    assert rows == [{"input_hate_speech": "1", "hate_speech": "a"}]
+    with pytest.raises(UserError, match="no column named 'body'"):
+        read("a.csv", "hate_speech\na\n", ["hate_speech"], chosen={"hate_speech": "body"})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text\nno, never; not\n"null"\n'),
+        ("a.csv", 'Hate speech\n\ntext,id\n"no, never; not",\nnull,\n'),
+        ("a.txt", "no, never; not\r\n\r\nnull"),
+    ],
+)
+def test_posts_alone_are_not_split(read, name, content):
+    assert [row["hate_speech"] for row in read(name, content, ["hate_speech"])] == ["no, never; not", "null"]
+
+
+def test_a_cell_that_says_text_is_not_taken_for_the_header(read):
+    with pytest.raises(UserError, match="no column named 'hate_speech'"):
+        read("a.csv", "kind,body\ntext,first\nimage,second\n", ["hate_speech"])
+
+
+def test_unquoted_tsv_keeps_its_quotes(read):
+    assert read("a.tsv", 'text\treply\n"Guests" they say\tb\n') == [{"hate_speech": '"Guests" they say', "reply": "b"}]
+
+
+def test_ids_keep_their_spelling_and_other_columns_are_untouched(read):
+    note = " x" * 100_000
+    assert read("a.csv", f"id,text,Note\n007,a,{note}\n", ["hate_speech"]) == [
+        {"id": "007", "hate_speech": "a", "Note": note}
+    ]
+    content = '[{"id": 1.10, "text": "a"}, {"id": 12345678901234567890123, "text": "\\ud83d", "tags": [1.5, true]}]'
+    assert read("a.json", content, ["hate_speech"]) == [
+        {"id": "1.10", "hate_speech": "a", "tags": ""},
+        {"id": "12345678901234567890123", "hate_speech": "\ufffd", "tags": "[1.5, true]"},
+    ]
+
+
+def test_a_sheet_is_read_as_it_is_shown(read):
+    book = workbook(posts=[["id", *PAIR], [7, "a", dt.datetime(2024, 5, 1)], [8.0, None, "c"]], old=GRID)
+    book["posts"]["A2"].number_format = "000"
+    book["posts"].merge_cells("B2:B3")
+    book["old"].sheet_state = "hidden"
+    assert read("a.xlsx", book) == [
+        {"id": "007", "hate_speech": "a", "reply": "2024-05-01"},
+        {"id": "8", "hate_speech": "a", "reply": "c"},
+    ]
+
+
+def test_saved_results_of_formulas_are_read(tmp_path):
+    workbook(posts=[PAIR, ['="a"', '=""']]).save(tmp_path / "bare.xlsx")
+    with zipfile.ZipFile(tmp_path / "bare.xlsx") as bare, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as saved:
+        for name in bare.namelist():
+            xml = bare.read(name).replace(b"<v/>", b"<v></v>").replace(b"<v />", b"<v></v>")
+            xml = xml.replace(b'2"><f>', b'2" t="str"><f>').replace(b'"a"</f><v>', b'"a"</f><v>a')
+            saved.writestr(name, xml)
+    assert read_table(tmp_path / "saved.xlsx", PAIR).to_dict("records") == [{"hate_speech": "a", "reply": ""}]
+
+
+def test_several_references_stay_a_list(read):
+    references = [["b", " c ", ""], "[sic] d", '["e"]', "[1]", []]
+    content = json.dumps([{"text": "a", "reference": reference} for reference in references])
+    rows = read("a.json", content, ["hate_speech", "reference"])
+    assert [row["reference"] for row in rows] == [["b", "c"], "[sic] d", ["e"], "[1]", ""]
+
+
+def test_a_post_at_the_limit_is_read(read):
+    assert read("a.txt", "a" * 10_000, ["hate_speech"]) == [{"hate_speech": "a" * 10_000}]
+
+
+def test_size_limits_count_what_a_file_unfolds_to(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(table_grids, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(table_grids, "MAX_CELLS", 1_000)
+    with pytest.raises(UserError, match="larger than the limit"):
+        read("a.csv", b"\xff" * 100_001)
+    with pytest.raises(UserError, match="when unpacked"):
+        read("a.xlsx", workbook(posts=[PAIR, *([str(i) * 9_000, "b"] for i in range(20))]))
+    with pytest.raises(UserError, match="1,000 cells"):
+        read("a.json", json.dumps([{"text": "a", "reply": "b", str(i): 1} for i in range(40)]))
+
+
+def test_a_frame_is_named_like_a_file_and_left_as_it_was():
+    frame = pd.DataFrame(
+        {"ID": [1, np.nan], "Text": [" a ", None], "counterspeech": [np.array(["b", "c"]), pd.NA]}, index=[9, 4]
+    )
+    named = name_columns(frame, ["hate_speech"], ["id", "reference"])
+    assert named.to_dict("index") == {
+        0: {"id": "1", "hate_speech": "a", "reference": ["b", "c"]},
+        1: {"id": "", "hate_speech": "", "reference": ""},
+    }
+    assert list(frame.columns) == ["ID", "Text", "counterspeech"]
+    with pytest.raises(UserError, match="row 1, column 'text', has 10,001"):
+        name_columns(pd.DataFrame({"text": ["a", "a" * 10_001]}), ["hate_speech"])
