@@ -100,6 +100,6 @@ def _check_widths(body: NumberedRows, width: int, header_length: int) -> None:
     for number, row in body:
         if len(row) < width or filled(row[width:]) or (len(row) > header_length and not uniform):
             raise UserError(
-                f"line {number} has {len(row)} cell(s) and the header has {width}. "
+                f"line {number} has {len(row)} cell(s), starting {row[0][:30]!r}, and the header has {width}. "
                 f"Give each row one cell for each column. {_QUOTING_FIX}"
             )
