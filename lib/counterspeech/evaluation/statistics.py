@@ -1,0 +1,150 @@
+"""Intervals and tests that treat the post, not the row, as the unit of sampling.
+
+A score table has the columns `system`, `post` (the cluster), `item` (one request, the same across systems) and one
+float column for each metric, with NaN for a gap.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from counterspeech.errors import UserError
+
+MIN_POSTS = 5
+
+_DRAWS_AT_ONCE = 1_000_000
+_ROUNDING = 1e-12
+
+Floats = NDArray[np.float64]
+
+
+def interval(
+    values: ArrayLike, posts: ArrayLike, *, resamples: int = 2000, seed: int = 0
+) -> tuple[float, float, float]:
+    """The mean of the rows, and its 95% percentile interval from a bootstrap over posts. Gaps are left out.
+
+    The bounds are NaN where the posts cannot show a spread: they are fewer than `MIN_POSTS`, or all score the same.
+    """
+    sums, counts = _by_post(values, posts)
+    return _mean(sums, counts), *_bounds(_resampled_means(sums, counts, resamples, seed), len(sums))
+
+
+def summarise(scores: pd.DataFrame, metrics: Sequence[str], *, resamples: int = 2000, seed: int = 0) -> pd.DataFrame:
+    """Each system's `interval` on each metric. `n` counts the rows that are not gaps."""
+    rows = [
+        (system, metric, *interval(part[metric], part["post"], resamples=resamples, seed=seed), part[metric].count())
+        for system, part in scores.groupby("system", sort=False)
+        for metric in metrics
+    ]
+    return pd.DataFrame(rows, columns=["system", "metric", "mean", "low", "high", "n"])
+
+
+def compare(
+    scores: pd.DataFrame, metrics: Sequence[str], against: str | None = None, *, resamples: int = 2000, seed: int = 0
+) -> pd.DataFrame:
+    """Test every pair of systems, or each system against one.
+
+    `difference` is `system` minus `other` on the `n` items that both have scored, and `p_paired` tests it by a
+    bootstrap over posts. `p_holm` corrects `p_paired` for all the tests in the table: decide by it. `p_ttest` is the
+    papers' independent t-test on all rows, which ignores both the pairing and the posts.
+    """
+    systems = dict(iter(scores.groupby("system", sort=False)))
+    if against is not None and against not in systems:
+        raise UserError(f"There is no system {against!r} to compare against. Choose from: {', '.join(systems)}.")
+    pairs = list(combinations(systems, 2)) if against is None else [(s, against) for s in systems if s != against]
+    items = {name: part.groupby(["post", "item"])[list(metrics)].mean() for name, part in systems.items()}
+    rows = []
+    for metric in metrics:
+        for system, other in pairs:
+            differences = (items[system][metric] - items[other][metric]).dropna()
+            *estimate, p_paired = _paired_test(differences, resamples, seed)
+            p_ttest = _t_test(systems[system], systems[other], metric)
+            rows.append((metric, system, other, *estimate, len(differences), p_ttest, p_paired))
+    columns = ["metric", "system", "other", "difference", "low", "high", "n", "p_ttest", "p_paired"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.assign(p_holm=_holm(table["p_paired"].to_numpy(dtype=float)))
+
+
+def _by_post(values: ArrayLike, posts: ArrayLike) -> tuple[Floats, Floats]:
+    """Each post's sum and number of rows. Sorting keeps even the rounding independent of row order."""
+    rows = pd.DataFrame({"post": np.asarray(posts), "value": np.asarray(values, dtype=float)})
+    groups = rows.dropna(subset="value").sort_values("value").groupby("post", dropna=False)["value"]
+    return groups.sum().to_numpy(dtype=float), groups.size().to_numpy(dtype=float)
+
+
+def _mean(sums: Floats, counts: Floats) -> float:
+    return float(sums.sum() / counts.sum()) if len(sums) else math.nan
+
+
+def _varies(values: Floats) -> bool:
+    return bool(np.ptp(values) > _ROUNDING * max(1.0, np.abs(values).max()))
+
+
+def _resampled_means(sums: Floats, counts: Floats, resamples: int, seed: int) -> Floats | None:
+    """The mean of the rows in each resample of the posts, or None if resampling could tell nothing."""
+    posts = len(sums)
+    if posts < MIN_POSTS or not _varies(sums / counts):
+        return None
+    random = np.random.default_rng(seed)
+    step = max(1, _DRAWS_AT_ONCE // posts)
+    means = []
+    for start in range(0, resamples, step):
+        drawn = random.integers(posts, size=(min(step, resamples - start), posts))
+        means.append(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1))
+    return np.concatenate(means)
+
+
+def _bounds(means: Floats | None, posts: int) -> tuple[float, float]:
+    """Plain percentiles are too narrow with few posts, so they are moved out as far as Student's t would go."""
+    from scipy import stats
+
+    if means is None:
+        return math.nan, math.nan
+    tail = stats.norm.sf(math.sqrt(posts / (posts - 1)) * stats.t.isf(0.025, posts - 1))
+    low, high = np.quantile(means, [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def _paired_test(differences: pd.Series, resamples: int, seed: int) -> tuple[float, float, float, float]:
+    """The mean difference, its bounds, and the two-sided p-value of t = difference / bootstrap standard error.
+
+    Counting resamples beyond zero could give no p below 1 / resamples, and then Holm's correction over a large table
+    would leave nothing significant.
+    """
+    from scipy import stats
+
+    sums, counts = _by_post(differences, differences.index.get_level_values("post"))
+    difference, posts = _mean(sums, counts), len(sums)
+    means = _resampled_means(sums, counts, resamples, seed)
+    if means is None:
+        return difference, math.nan, math.nan, math.nan
+    error = means.std() * math.sqrt(posts / (posts - 1))
+    p = 2 * float(stats.t.sf(abs(difference) / error, posts - 1))
+    # However alike they are, k posts that differ are no stronger evidence than k coins that fall the same way.
+    coins = 2 * 0.5 ** int(np.count_nonzero(np.abs(sums) > _ROUNDING))
+    return difference, *_bounds(means, posts), min(1.0, max(p, coins))
+
+
+def _t_test(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> float:
+    from scipy import stats
+
+    if min(part["post"][part[metric].notna()].nunique() for part in (first, second)) < MIN_POSTS:
+        return math.nan
+    a, b = (np.sort(part[metric].dropna().to_numpy(dtype=float)) for part in (first, second))
+    if not (_varies(a) or _varies(b)):
+        return math.nan
+    return float(stats.ttest_ind_from_stats(a.mean(), a.std(ddof=1), len(a), b.mean(), b.std(ddof=1), len(b)).pvalue)
+
+
+def _holm(p_values: Floats) -> Floats:
+    """Holm's correction over the tests that could be made."""
+    from statsmodels.stats.multitest import multipletests
+
+    corrected, made = p_values.copy(), ~np.isnan(p_values)
+    if made.any():
+        corrected[made] = multipletests(p_values[made], method="holm")[1]
+    return corrected
