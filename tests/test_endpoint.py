@@ -1,0 +1,191 @@
+import os
+import socket
+import threading
+import traceback
+
+import pytest
+
+from counterspeech.errors import UserError
+from counterspeech.models.endpoint import KEY_VARIABLE, ask_endpoint
+from scripted_server import scripted_server
+
+KEY = "made-up-key-0123456789"
+
+
+@pytest.fixture
+def ask(tmp_path, monkeypatch):
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def ask(url, texts, **options):
+        chats = [[{"role": "user", "content": text}] for text in texts]
+        return ask_endpoint(chats, **{"endpoint": url, "model": "tiny", "cache": tmp_path / "cache", **options})
+
+    return ask
+
+
+def sent(server):
+    return [request.text for request in server.requests]
+
+
+def test_each_distinct_request_is_sent_once_and_then_cached(ask):
+    with scripted_server(str.upper) as server:
+        assert ask(server.url, "abab") == list("ABAB")
+        assert ask(server.url + "/chat/completions", "cba") == list("CBA")
+        assert sent(server) == list("abc")
+        assert server.requests[0].path == "/v1/chat/completions"
+        assert server.requests[0].body["temperature"] == 0
+
+
+def test_another_model_setting_or_endpoint_is_asked_afresh(ask):
+    with scripted_server(str.upper) as server, scripted_server(str.lower) as other:
+        for options in ({}, {"model": "large"}, {"max_tokens": 9}, {"temperature": 1}):
+            ask(server.url, "a", **options)
+        assert len(server.requests) == 4
+        assert ask(other.url, "a") == ["a"]
+
+
+def test_a_damaged_cache_entry_is_asked_again(ask, tmp_path):
+    with scripted_server(str.upper) as server:
+        ask(server.url, "a")
+        [entry] = (tmp_path / "cache").iterdir()
+        entry.write_bytes(b'{"ans')
+        assert ask(server.url, "a") == ["A"]
+
+
+def test_passing_faults_are_retried(ask):
+    results = iter([(429, "{}"), (503, "{}"), "fine"])
+    with scripted_server(lambda text: next(results)) as server:
+        assert ask(server.url, "a", retries=2) == ["fine"]
+
+
+def test_a_lasting_fault_stops_the_run_and_finished_answers_survive(ask):
+    broken = {"c"}
+    with scripted_server(lambda text: (500, "out of memory") if text in broken else text.upper()) as server:
+        with pytest.raises(UserError, match=r"kept failing.*out of memory"):
+            ask(server.url, "abcde", retries=1, concurrency=1)
+        assert sent(server) == list("abcc")
+        broken.clear()
+        assert ask(server.url, "abcde", concurrency=1) == list("ABCDE")
+        assert sent(server)[4:] == list("cde")
+
+
+def test_a_silent_server_times_out(ask):
+    finished = threading.Event()
+    with scripted_server(lambda text: str(finished.wait(30))) as server:
+        try:
+            with pytest.raises(UserError, match="did not answer in time"):
+                ask(server.url, "a", timeout=0.1, retries=1)
+        finally:
+            finished.set()
+
+
+def test_requests_overlap_up_to_the_limit_and_keep_their_order(ask):
+    together, fourth, active, crowds = threading.Barrier(3), threading.Event(), set(), []
+
+    def script(text):
+        if text != "a":  # the first goes alone
+            active.add(text)
+            crowds.append(len(active))
+            if len(active) > 3:
+                fourth.set()
+            together.wait(30)
+            fourth.wait(0.1)
+            active.remove(text)
+        return text.upper()
+
+    with scripted_server(script) as server:
+        assert ask(server.url, "abcdefg", concurrency=3, retries=0) == list("ABCDEFG")
+    assert max(crowds) == 3
+
+
+@pytest.mark.parametrize("refusal", [(400, '{"error": {"code": "content_filter"}}'), None])
+def test_one_declined_text_is_an_empty_answer_and_is_not_cached(ask, refusal):
+    with scripted_server(lambda text: refusal if text == "a" else text.upper()) as server:
+        assert ask(server.url, "ab") == ["", "B"]
+        ask(server.url, "ab")
+        assert (sent(server).count("a"), sent(server).count("b")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        ((401, "{}"), f"wants a key.*{KEY_VARIABLE}"),
+        ((404, "no such model"), "'tiny'.*no such model"),
+        ((400, "no such model"), "'tiny'.*no such model"),
+        ((200, "<html>", {"Content-Type": "text/html"}), "chat completion"),
+        ((200, "<html>"), "chat completion"),
+        ((200, '{"choices": []}'), "chat completion"),
+    ],
+)
+def test_a_wrong_set_up_is_named_before_a_second_text_is_sent(ask, result, cause):
+    with scripted_server(lambda text: result) as server, pytest.raises(UserError, match=f"{server.url}.*{cause}"):
+        ask(server.url, "abc")
+    assert [text for text in sent(server) if len(text) == 1] == ["a"]
+
+
+def test_an_unreachable_endpoint_is_named(ask):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}/v1"
+        with pytest.raises(UserError, match=url):
+            ask(url, "a", retries=0)
+
+
+def test_posts_do_not_follow_a_redirect(ask):
+    with (
+        scripted_server(str.upper) as elsewhere,
+        scripted_server(lambda text: (307, "", {"Location": elsewhere.url})) as server,
+        pytest.raises(UserError, match="redirects"),
+    ):
+        ask(server.url, "a")
+    assert not elsewhere.requests
+
+
+def test_nothing_is_sent_without_a_plain_explicit_url(ask, monkeypatch):
+    with scripted_server(str.upper) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        for url in (
+            "",
+            server.url.removeprefix("http://"),
+            server.url.replace("//", f"//me:{KEY}@"),
+            f"{server.url}?{KEY}",
+        ):
+            with pytest.raises(UserError, match="URL") as caught:
+                ask(url, "a")
+            assert KEY not in str(caught.value)
+        assert not server.requests
+
+
+@pytest.mark.parametrize("key", ["", KEY])
+def test_only_our_own_key_is_sent(ask, monkeypatch, key):
+    monkeypatch.setenv(KEY_VARIABLE, key + "\n")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "stray")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: stray\nX-Gateway: stray")
+    with scripted_server(str.upper) as server:
+        ask(server.url, "a")
+    [request] = server.requests
+    assert request.headers["Authorization"] == (f"Bearer {key}" if key else None)
+    assert "stray" not in str(request.headers)
+    assert os.environ["OPENAI_API_KEY"] == "stray"
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 500])
+def test_a_key_that_the_server_repeats_is_never_written(ask, monkeypatch, tmp_path, capsys, status):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with scripted_server(lambda text: f"Hello {KEY}" if text == "a" else (status, f"Bad {KEY}")) as server:
+        assert ask(server.url, "a") == ["Hello [key]"]
+        with pytest.raises(UserError) as caught:
+            ask(server.url, "b", retries=0)
+    [entry] = (tmp_path / "cache").iterdir()
+    assert KEY not in "".join(
+        [*traceback.format_exception(caught.value), *capsys.readouterr(), entry.read_text("utf-8")]
+    )
+
+
+def test_a_mistyped_key_is_refused_without_being_shown(ask, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, f"“{KEY}”")
+    with scripted_server(str.upper) as server, pytest.raises(UserError, match=KEY_VARIABLE) as caught:
+        ask(server.url, "a")
+    assert KEY not in str(caught.value)
