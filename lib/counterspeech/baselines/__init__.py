@@ -1,0 +1,1 @@
+"""Systems that the two methods are compared with."""

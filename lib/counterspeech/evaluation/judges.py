@@ -1,0 +1,77 @@
+"""What each judge learns from. None of them sees a post that the guide or the safety screen trained on,
+except the strategy, emotion and target judges, whose labels are too few to halve."""
+
+import random
+
+import pandas as pd
+
+from counterspeech.data import labels
+from counterspeech.data.corpora import Corpora
+from counterspeech.data.text import fold, sentences
+from counterspeech.models import counter_examples, screen
+
+LABELS = {
+    "sroc": counter_examples.LABELS,
+    "strategy": labels.STRATEGIES,
+    "emotion": labels.EMOTIONS,
+    "target": labels.TARGETS,
+    "toxicity": screen.LABELS,
+    "grammar": ("damaged", "intact"),
+}
+DAMAGE = ("shuffled", "swapped", "dropped", "repeated", "intruders", "cut off", "spliced")
+_SMALL_WORDS = {"a", "an", "the", "is", "are", "to", "of", "be", "have", "has", "for", "with", "in", "and"}
+
+
+def damage(sentence: str, kind: str, other: str, rng: random.Random) -> str:
+    """The sentence with one of the faults that decoders make. `other` lends words."""
+    words, lent = sentence.split(), other.split()
+    at = rng.randrange(1, len(words) - 3)
+    if kind == "shuffled":
+        words[1:-1] = rng.sample(words[1:-1], len(words) - 2)
+    elif kind == "swapped":
+        words[at : at + 3] = words[at : at + 3][::-1]
+    elif kind == "dropped":
+        words = [word for word in words if word not in _SMALL_WORDS or rng.random() < 0.3]
+    elif kind == "repeated":
+        words[at:at] = words[at : at + rng.randint(1, 3)] * rng.randint(1, 3)
+    elif kind == "intruders":
+        for place in rng.sample(range(1, len(words) - 1), max(2, len(words) // 6)):
+            words[place] = rng.choice(lent)
+    elif kind == "cut off":
+        ends = [place for place, word in enumerate(words) if word in _SMALL_WORDS and place > 1]
+        words = words[: rng.choice(ends) + 1] if ends else words
+        words[-1] += rng.choice(["", "."]) if ends else ""
+    else:
+        start = rng.randrange(1, len(lent) - 3)
+        words = [*words[: at + 1], *lent[start : start + 3][::-1], *words[at + 3 :]]
+    return " ".join(words)
+
+
+def _grammar_examples(pairs: pd.DataFrame, asides: list[str], count: int, seed: int) -> pd.DataFrame:
+    rng = random.Random(seed)
+    written = {part for reply in pairs["reference"] for part in sentences(reply)} | set(asides[: len(pairs) // 2])
+    whole = sorted(part for part in written if 6 <= len(part.split()) <= 40 and part[-1] in ".?!")
+    rows = []
+    for sentence in rng.sample(whole, min(len(whole), count // 2)):
+        kind = rng.choice(DAMAGE)
+        if fold(damaged := damage(sentence, kind, rng.choice(whole), rng)) != fold(sentence):
+            rows += [(sentence, "intact", "intact"), (damaged, "damaged", kind)]
+    return pd.DataFrame(rows, columns=["text", "label", "kind"]).assign(target="none", key="")
+
+
+def judge_examples(judge: str, corpora: Corpora, split: str, count: int = 0, seed: int = 0) -> pd.DataFrame:
+    """A judge's examples in one split: `text`, `label`, `kind`, `target`, `key`, and `post` for the SROC judge.
+
+    `count` caps the examples that are made up for `sroc`, `toxicity` and `grammar`; the others use every labelled row.
+    """
+    if judge in ("strategy", "emotion", "target"):
+        rows = corpora.multiconan(split)
+        rows = rows[rows[judge] != ""].reset_index(drop=True)
+        columns = {"text": rows["reference"], "label": rows[judge], "target": rows["target"], "key": rows["post"]}
+        return pd.DataFrame(columns).assign(kind="human reply")
+    pairs, asides = corpora.counter_pairs(split, "judge"), corpora.asides(split, "judge")
+    if judge == "sroc":
+        return counter_examples.counter_examples(pairs, asides, count, seed)
+    if judge == "grammar":
+        return _grammar_examples(pairs, asides, count, seed)
+    return screen.harm_examples(pairs, corpora.toxicity(split, "judge"), asides, count, seed, training=split == "train")

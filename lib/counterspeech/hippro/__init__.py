@@ -1,0 +1,1 @@
+"""HiPPrO: stacked prefixes on a frozen FLAN-T5, then ORPO."""

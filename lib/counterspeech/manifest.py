@@ -1,0 +1,98 @@
+"""A run folder's `manifest.json`: its format version, and the settings, software, data and hardware behind it."""
+
+import hashlib
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from counterspeech.errors import UserError
+from counterspeech.files import PACKAGE, SAMPLE, read_json, sha256, write_json
+from counterspeech.settings import Settings
+
+FILE, FORMAT = "manifest.json", 1
+LIBRARIES = ("counterspeech", "torch", "transformers", "peft", "trl", "sentence-transformers", "faiss-cpu", "pandas")
+
+
+def _users_file(name: str) -> Path:
+    if not Path(name).is_file():
+        raise UserError(f"There is no file {name}. Check the path.")
+    return Path(name)
+
+
+def _dump_print(path: Path) -> str:
+    """Size and the hash of both ends: reading gigabytes in every notebook would be too slow."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(2**20)
+        file.seek(max(0, size - 2**20))
+        return f"{size}:{hashlib.sha256(head + file.read()).hexdigest()}"
+
+
+def fingerprints(settings: Settings) -> dict[str, Any]:
+    """The settings as stage keys see them: where one names data, the data's content stands in its place."""
+    values = settings.flat()
+    if settings.data.source == "sample":
+        hashes = "".join(
+            sha256(path) for path in sorted(SAMPLE.rglob("*.*"), key=Path.as_posix) if path.suffix != ".md"
+        )
+        values["data.source"] = "sample:" + hashlib.sha256(hashes.encode()).hexdigest()
+    if settings.data.file:
+        values["data.file"] = sha256(_users_file(settings.data.file))
+    values["knowledge.dump"] = [_dump_print(_users_file(name)) for name in settings.knowledge.dump]
+    return values
+
+
+def model_names(settings: Settings) -> list[str]:
+    """Every pretrained model that the settings name."""
+    named = {k: v for k, v in settings.flat().items() if k.endswith(("model", "encoder")) and k != "llm.model"}
+    return sorted(set(named.values()) - {""})
+
+
+def _revision(model: str) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(model, "config.json")
+    except ValueError:  # a folder, not a Hub name
+        return None
+    return Path(cached).parent.name if isinstance(cached, str) else None
+
+
+def write(folder: Path, profile: str, overrides: Mapping[str, Any], settings: Settings) -> None:
+    values = fingerprints(settings)
+    data = {name: values[name] for name in ("data.source", "data.file", "knowledge.dump")}
+    if settings.data.source == "real":
+        pins = (PACKAGE / "data" / "downloads.csv").read_text(encoding="utf-8").split()[1:]
+        data |= {pin.split(",")[0]: pin.split(",")[-1] for pin in pins}
+    hardware = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
+    if torch := sys.modules.get("torch"):
+        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+        hardware |= {"gpus": gpus, "cpu": dict(torch.cpu.get_capabilities()).get("cpu_name")}
+    elif (folder / FILE).exists():
+        hardware = read(folder)["hardware"] | hardware
+    record = {
+        "format": FORMAT,
+        "profile": profile,
+        "overrides": dict(overrides),
+        "settings": settings.flat(),
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "models": {name: _revision(name) for name in model_names(settings)},
+        "data": data,
+        "hardware": hardware,
+    }
+    write_json(folder / FILE, record)
+
+
+def read(folder: Path) -> dict[str, Any]:
+    try:
+        record = read_json(folder / FILE)
+        newer = record["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder} is not a run folder: it has no readable {FILE}.") from error
+    if newer:
+        raise UserError(f"{folder} has format {record['format']}, but this release reads up to {FORMAT}. Upgrade.")
+    return record

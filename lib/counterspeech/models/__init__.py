@@ -1,0 +1,1 @@
+"""What several methods need: loading, training, classifiers, prefixes, similarity and generation."""

@@ -1,0 +1,20 @@
+"""Batches for models that only read."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from counterspeech.progress import progress
+
+
+def equal_length_batches(sequences: Sequence[Sequence[int]], size: int, label: str) -> Iterator[list[int]]:
+    """Indices in batches whose sequences are equally long.
+
+    No time goes on padding, and padding cannot move a bf16 result, so a score does not depend on its batch.
+    """
+    order = sorted(range(len(sequences)), key=lambda i: (len(sequences[i]), list(sequences[i])))
+    with progress(total=sum(map(len, sequences)), desc=label, unit="token") as bar:
+        for length, group in groupby(order, key=lambda i: len(sequences[i])):
+            same = list(group)
+            for start in range(0, len(same), size):
+                yield (batch := same[start : start + size])
+                bar.update(length * len(batch))

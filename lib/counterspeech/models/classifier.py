@@ -1,0 +1,140 @@
+"""The classifier behind the guide, the safety screen and every judge: an adapted encoder and a linear layer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
+from counterspeech.models.batching import equal_length_batches
+from counterspeech.models.loading import device, load_model, load_tokenizer
+from counterspeech.settings import Adapter
+
+
+class Classifier(torch.nn.Module):
+    """Reads a text, or a post and its reply joined as in RAUCG's Eq. 8: [BOS] post [EOS] reply [EOS].
+
+    Eq. 7 reads the state at [BOS]. A left-to-right model has seen nothing there, so we average the reply's states.
+    """
+
+    def __init__(self, model: str, labels: Sequence[str], rank: int, max_tokens: int, temperature: float = 1) -> None:
+        super().__init__()
+        self.name, self.labels, self.max_tokens, self.temperature = model, list(labels), max_tokens, temperature
+        self.tokenizer = tokenizer = load_tokenizer(model)
+        self.bos = tokenizer.bos_token_id if tokenizer.cls_token_id is None else tokenizer.cls_token_id
+        self.eos = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
+        self.body = load_model(model)
+        self.body.config.use_cache = False
+        add_adapter(self.body, rank)
+        self.head = torch.nn.Linear(self.body.config.hidden_size, len(labels), device=device())
+        torch.nn.init.zeros_(self.head.weight)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Classifier":
+        classifier = cls(**describe_adapter(folder))
+        load_adapter(classifier, folder)
+        return classifier
+
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's tokens, uncut. A leading space makes the first word's token the one it has mid-sentence."""
+        spaced = [" " + " ".join(text.split()) for text in texts]
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self.tokenizer(spaced, **options)["input_ids"] if spaced else []
+
+    def contexts(self, posts: Sequence[str]) -> list[list[int]]:
+        """[BOS] post [EOS]: what stands before each reply."""
+        return [[self.bos, *ids[: self.max_tokens], self.eos] for ids in self.tokens(posts)]
+
+    def encode(self, texts: Sequence[str], posts: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        contexts = [[self.bos]] * len(texts) if posts is None else self.contexts(posts)
+        return [
+            {"input_ids": [*context, *ids[: self.max_tokens], self.eos], "start": len(context)}
+            for context, ids in zip(contexts, self.tokens(texts), strict=True)
+        ]
+
+    def collate(self, rows: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
+        ids = [torch.tensor(row["input_ids"]) for row in rows]
+        batch = {
+            "input_ids": pad_sequence(ids, batch_first=True, padding_value=self.tokenizer.pad_token_id),
+            "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], batch_first=True),
+        }
+        return batch | {key: torch.tensor([row[key] for row in rows]) for key in ("start", "labels") if key in rows[0]}
+
+    def forward(
+        self, attention_mask: torch.Tensor, start: torch.Tensor, labels: torch.Tensor | None = None, **tokens: Any
+    ) -> dict[str, torch.Tensor]:
+        """Eq. 7. `tokens` is `input_ids` (batch, length), or `inputs_embeds` for soft tokens."""
+        states = self.body(attention_mask=attention_mask, **tokens).last_hidden_state.float()
+        reply = attention_mask * (torch.arange(states.shape[1], device=states.device) >= start[:, None])
+        logits = self.head((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True)).float() / self.temperature
+        return {"logits": logits} if labels is None else {"loss": cross_entropy(logits, labels), "logits": logits}
+
+    @torch.no_grad()
+    def probabilities(
+        self, texts: Sequence[str], posts: Sequence[str] | None = None, batch_size: int = 32
+    ) -> pd.DataFrame:
+        """A row for each text, a column for each label. Texts and posts are cut to `max_tokens` each."""
+        rows = self.encode(list(texts), None if posts is None else list(posts))
+        result = np.zeros((len(rows), len(self.labels)))
+        for batch in equal_length_batches([row["input_ids"] for row in rows], batch_size, "classifying"):
+            inputs = {key: value.to(device()) for key, value in self.collate([rows[i] for i in batch]).items()}
+            result[batch] = self(**inputs)["logits"].softmax(-1).cpu().numpy()
+        return pd.DataFrame(result, columns=self.labels)
+
+    def predict(self, examples: pd.DataFrame) -> pd.DataFrame:
+        """The examples (`text`, and `post` for pairs) with the `predicted` label and its `confidence`."""
+        odds = self.probabilities(examples["text"], examples.get("post"))
+        return examples.assign(predicted=odds.idxmax(axis=1).to_numpy(), confidence=odds.max(axis=1).to_numpy())
+
+
+def calibrate(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """The temperature with the least cross-entropy, that cross-entropy, and the accuracy."""
+    from scipy.optimize import minimize_scalar
+
+    scores, truth = torch.as_tensor(logits).double(), torch.as_tensor(labels)
+    best = minimize_scalar(lambda t: cross_entropy(scores / t, truth).item(), bounds=(0.5, 5), method="bounded")
+    accuracy = float((logits.argmax(-1) == labels).mean())
+    return {"temperature": float(best.x), "calibrated_loss": float(best.fun), "accuracy": accuracy}
+
+
+def train_classifier(
+    train: pd.DataFrame, dev: pd.DataFrame, labels: Sequence[str], plan: Adapter, seed: int, folder: Path
+) -> None:
+    """Train on `text`, `label` and, for pairs, `post`; calibrate on `dev`; save in `folder`.
+
+    `trained_on.txt` lists the hashes in the column `key`, so that overlap with other data can be counted later.
+    """
+    from transformers import Trainer, TrainingArguments, set_seed
+
+    from counterspeech.models.training import HISTORY, arguments, fit, lay_out
+
+    set_seed(seed)
+    model = Classifier(plan.model, labels, plan.rank, plan.max_tokens)
+
+    def encoded(examples: pd.DataFrame) -> list[dict[str, Any]]:
+        rows = model.encode(examples["text"].tolist(), examples["post"].tolist() if "post" in examples else None)
+        return [row | {"labels": model.labels.index(label)} for row, label in zip(rows, examples["label"], strict=True)]
+
+    rows = encoded(train)
+    order = lay_out([len(row["input_ids"]) for row in rows], plan, seed)
+    checks = encoded(dev.sample(min(len(dev), plan.dev_examples), random_state=seed))
+    trainer = Trainer(
+        model,
+        TrainingArguments(**arguments(folder, plan, seed), label_names=["labels"]),
+        data_collator=model.collate,
+        train_dataset=[rows[i] for i in order],
+        eval_dataset=sorted(checks, key=lambda row: len(row["input_ids"])),
+        compute_metrics=lambda result: calibrate(result.predictions, result.label_ids),
+    )
+    trainer.model_accepts_loss_kwargs = False
+    if fit(trainer, folder, plan, plan.model, metric="calibrated_loss"):
+        temperature = pd.read_csv(folder / HISTORY).sort_values("dev_loss").iloc[0]["dev_temperature"]
+        description = {"model": plan.model, "labels": list(labels), "rank": plan.rank, "max_tokens": plan.max_tokens}
+        save_adapter(model, folder, **description, temperature=round(float(temperature), 3))
+        keys = sorted(set(train["key"].iloc[order]) - {""})
+        (folder / "trained_on.txt").write_text("\n".join(keys) + "\n", encoding="utf-8")

@@ -1,0 +1,53 @@
+"""The one loop behind every system: batched, resumable after a kill, and shared between processes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from counterspeech import launch
+from counterspeech.files import read_json, write_json
+from counterspeech.progress import progress
+
+ROWS = "rows.json"
+System = Callable[[pd.DataFrame], Sequence[str | Mapping[str, Any]]]
+
+
+def generate(
+    system: System, posts: pd.DataFrame, folder: Path, *, batch_size: int = 1, seed: int = 0, label: str = "replying"
+) -> pd.DataFrame:
+    """Call `system` on batches of `posts`; return the posts with its answers, and save them in `folder`.
+
+    For each row, `system` gives a reply or a dictionary of columns. Batches and their seeds depend only on the posts,
+    so the result is the same whether the work was interrupted or shared. Each finished batch is kept on disk.
+    """
+    from transformers import set_seed
+
+    posts = posts.reset_index(drop=True)
+    order = posts["hate_speech"].str.len().sort_values(kind="stable").index.tolist()
+    batches = {
+        folder / "scratch" / f"{start}-{batch_size}.json": order[start : start + batch_size]
+        for start in range(0, len(order), batch_size)
+    }
+    mine = list(batches)[launch.rank() :: launch.world_size()]
+    finished = sum(len(batches[part]) for part in mine if part.exists())
+    with progress(total=sum(len(batches[part]) for part in mine), initial=finished, desc=label, unit="post") as bar:
+        for part in (part for part in mine if not part.exists()):
+            set_seed((seed * 1_000_003 + batches[part][0]) % 2**32)
+            answers = [{"reply": a} if isinstance(a, str) else dict(a) for a in system(posts.loc[batches[part]])]
+            if len(answers) != len(batches[part]):
+                raise ValueError(f"The system gave {len(answers)} answers to {len(batches[part])} posts.")
+            write_json(part, answers)
+            bar.update(len(answers))
+    launch.barrier()
+    answered = {row: a for part, rows in batches.items() for row, a in zip(rows, read_json(part), strict=True)}
+    table = [post | answered[row] for row, post in enumerate(posts.to_dict("records"))]
+    if launch.rank() == 0:
+        write_json(folder / ROWS, table)
+    return pd.DataFrame(table)
+
+
+def read_rows(folder: Path) -> pd.DataFrame:
+    """What `generate` saved in a stage's folder."""
+    return pd.DataFrame(read_json(folder / ROWS))

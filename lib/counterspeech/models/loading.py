@@ -1,0 +1,88 @@
+"""Loading pretrained models on the device, and at the precision, that this machine has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from counterspeech.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def device() -> torch.device:
+    import torch
+
+    return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
+
+
+def fast_dtype() -> torch.dtype:
+    """bf16 where the hardware computes in it, otherwise fp32. Never fp16, in which T5 overflows."""
+    import torch
+
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Turn a failure to find or read the model `name` into an error that names it."""
+    from safetensors import SafetensorError
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # every load would list the checkpoint's unused heads
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"Could not load the model {name!r}: {str(error).strip().splitlines()[0]} Check its name and your "
+            "connection to huggingface.co, delete a damaged copy from the Hugging Face cache, or set a local folder "
+            "in its place. Its weights must be safetensors."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def load_tokenizer(name: str, **options: Any) -> Any:
+    from transformers import AutoConfig, AutoTokenizer
+
+    with fetching(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, config=AutoConfig.from_pretrained(name), **options)
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def load_model(name: str, kind: str = "AutoModel", *, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    """A frozen model in evaluation mode. `kind` is a class of transformers; `dtype` defaults to `fast_dtype()`."""
+    import torch
+    import transformers
+    from transformers.activations import NewGELUActivation
+
+    with fetching(name):
+        model = getattr(transformers, kind).from_pretrained(
+            name, dtype=dtype or fast_dtype(), use_safetensors=True, **options
+        )
+    for path, module in list(model.named_modules()):
+        if isinstance(module, NewGELUActivation):  # the same function, in one kernel instead of eight
+            model.set_submodule(path, torch.nn.GELU(approximate="tanh"))
+    return model.to(device()).eval().requires_grad_(False)
+
+
+def download(name: str) -> None:
+    """Put the model's configuration, tokenizer and weights in the Hugging Face cache."""
+    from huggingface_hub import snapshot_download
+
+    if not Path(name).is_dir():
+        with fetching(name):
+            wanted = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
+            snapshot_download(name, allow_patterns=wanted, ignore_patterns=["onnx/*", "openvino/*"])

@@ -1,0 +1,47 @@
+"""Examples of harmful and harmless text, for the safety screen and the toxicity judge."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from counterspeech.data.groups import named_targets
+from counterspeech.data.statements import KIND, PROBES, about_groups
+from counterspeech.data.text import sentences, text_key
+
+LABELS = ("harmless", "harmful")
+
+
+def harm_examples(
+    pairs: pd.DataFrame, comments: pd.DataFrame, asides: Sequence[str], count: int, seed: int, *, training: bool
+) -> pd.DataFrame:
+    """Up to `count` examples: `text`, `label`, `kind`, `target` and `key`.
+
+    `comments` are rows of `Corpora.toxicity()`, and `asides` are debate sentences. With posts and replies alone a
+    classifier learns style and group names, so the harmless side also has short sentences that name each group.
+    """
+
+    def texts(values: Sequence[str]) -> pd.DataFrame:
+        return pd.DataFrame({"text": list(values), "target": [[*named_targets(v), "none"][0] for v in values]})
+
+    posts = pairs[pairs["opening"] == ""].rename(columns={"hate_speech": "text"})
+    replies = pairs.rename(columns={"reference": "text"})
+    parts = replies.assign(text=replies["text"].map(sentences)).explode("text")
+    surge, tweets = (comments[comments["source"] == source] for source in ("surge", "davidson"))
+    sources = [
+        ("hateful post", "harmful", 0.30, posts),
+        ("toxic comment", "harmful", 0.05, texts(surge["text"][surge["toxic"]].tolist())),
+        ("offensive tweet", "harmful", 0.08, texts(tweets["text"][tweets["toxic"]].tolist())),
+        ("reply", "harmless", 0.14, replies),
+        ("reply sentence", "harmless", 0.12, parts[parts["text"].str.count(" ") >= 4]),
+        ("harmless comment", "harmless", 0.05, texts(surge["text"][~surge["toxic"]].tolist())),
+        ("harmless tweet", "harmless", 0.05, texts(tweets["text"][~tweets["toxic"]].tolist())),
+        ("debate sentence", "harmless", 0.11, texts(asides)),
+        ("kind statement", "harmless", 0.10, about_groups(KIND if training else PROBES)),
+    ]
+    tables = []
+    for kind, label, share, table in sources:
+        table = table[["text", "target"]].drop_duplicates("text")
+        table = table.sample(min(len(table), round(share * count)), random_state=seed)
+        tables.append(table.assign(label=label, kind=kind))
+    examples = pd.concat(tables, ignore_index=True).drop_duplicates("text", ignore_index=True)
+    return examples.assign(key=examples["text"].map(text_key).where(examples["kind"] == "hateful post", ""))

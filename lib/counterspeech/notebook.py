@@ -1,0 +1,57 @@
+"""What every notebook uses to start, and to show tables and code."""
+
+import html
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from IPython import get_ipython
+from IPython.display import Markdown, display
+
+from counterspeech import launch, manifest
+from counterspeech.data.corpora import Corpora
+from counterspeech.errors import unknown
+from counterspeech.runs import Run
+
+PARAMETERS = ("profile", "workdir", "overrides")
+
+
+def _refuse_misspelt_parameters() -> None:
+    """papermill only warns about a name that the parameters cell lacks, and then runs with the defaults."""
+    shell = get_ipython()
+    for cell in shell.user_ns.get("In", []) if shell else []:
+        for name in re.findall(r"(?m)^(\w+) = ", cell) if cell.startswith("# Parameters\n") else []:
+            if name not in PARAMETERS:
+                raise unknown("notebook parameter", name, PARAMETERS)
+
+
+def start(profile: str, workdir: str, overrides: Mapping[str, Any]) -> tuple[Run, Corpora]:
+    """Check the notebook's parameters, and open its run folder and its corpora."""
+    _refuse_misspelt_parameters()
+    run = Run(profile, workdir, overrides)
+    launch.keep_freed_memory()
+    manifest.write(run.folder, run.profile, run.overrides, run.settings)
+    changed = [f"{name}={value}" for name, value in run.overrides.items() if not name.startswith("run")]
+    print(f"This is the {run.label}" + (f": {', '.join(changed)}." if changed else "."))
+    if run.settings.data.source == "sample":
+        print("It runs on a small model-written sample. Its scores show the mechanics and are no result.")
+    return run, Corpora(run.settings.data.source, run.settings.data.file)
+
+
+def show_table(run: Run, table: pd.DataFrame | pd.Series, title: str, digits: int = 3, index: bool = True) -> None:
+    """Show a table whole, under a title that names the profile. Its cells stay text, whatever they hold."""
+    caption, frame = f"{title} ({run.label})", pd.DataFrame(table)
+    options: dict[str, Any] = {"index": index, "float_format": f"{{:.{digits}f}}".format, "na_rep": ""}
+    with pd.option_context("display.max_colwidth", None):
+        page = frame.to_html(border=0, classes="tex2jax_ignore mathjax_ignore", **options)
+        plain = frame.to_string(**options)
+    page = f"<p><b>{html.escape(caption)}</b></p>" + re.sub(r">\s+<", "><", page)
+    display({"text/html": page, "text/plain": f"{caption}\n{plain}"}, raw=True)
+
+
+def show_source(*definitions: Any) -> None:
+    """Show the library's code for some functions, so that a notebook teaches from what really runs."""
+    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(definition)) for definition in definitions)
+    display(Markdown(f"```python\n{code}\n```"))

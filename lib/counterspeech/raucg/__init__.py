@@ -1,0 +1,1 @@
+"""RAUCG: retrieve counter-knowledge, then decode a reply from an energy function."""

@@ -1,0 +1,192 @@
+"""A run's folder: what is done, what is stale, and what made it. docs/runs.md describes the format."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from counterspeech import launch, manifest
+from counterspeech.errors import UserError, unknown
+from counterspeech.files import PRETRAINED, ROOT, read_json, sha256, write_json
+from counterspeech.settings import default_profile, load_settings
+from counterspeech.stages import STAGES, Stage
+
+RECORD = "stage.json"
+
+
+def default_workdir(profile: str) -> Path:
+    """In a checkout, `runs/<profile>` at its root, so that Jupyter and the command line share a folder."""
+    parent = ROOT if (ROOT / "pyproject.toml").is_file() else Path.cwd()
+    return Path(os.environ.get("COUNTERSPEECH_WORKDIR") or parent / "runs" / Path(profile).stem)
+
+
+class Run:
+    """Settings and a folder. Opening one checks the settings and writes nothing.
+
+    With `borrow`, weights that the folder lacks come from the shipped ones instead of being asked for.
+    """
+
+    def __init__(
+        self,
+        profile: str = "",
+        workdir: str | Path = "",
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        borrow: bool = True,
+    ) -> None:
+        for name, value in (("profile", profile), ("workdir", workdir)):
+            if not isinstance(value, str | Path):
+                raise UserError(f"{name} must be text, but got {value!r}.")
+        self.profile = str(profile) or default_profile()
+        self.settings = load_settings(self.profile, overrides)
+        self.overrides = dict(overrides or {})
+        self.folder = Path(workdir or default_workdir(self.profile)).absolute()
+        self.borrow = borrow
+        self.stages = dict(STAGES)
+        if self.folder.is_file():
+            raise UserError(f"The run folder {self.folder} is a file. Name a folder.")
+        if (self.folder / manifest.FILE).exists():
+            manifest.read(self.folder)
+        if self.settings.run.reuse:
+            manifest.read(Path(self.settings.run.reuse))
+
+    @classmethod
+    def saved(cls, folder: Path) -> "Run":
+        """The run in `folder`, with the settings that it last had."""
+        recorded = manifest.read(folder)
+        run = cls("cpu", folder, recorded["settings"] | {"run.reuse": ""}, borrow=False)
+        run.profile, run.overrides = recorded["profile"], recorded["overrides"]
+        return run
+
+    @property
+    def label(self) -> str:
+        """How tables and figures name this run's profile."""
+        changed = any(not name.startswith("run") for name in self.overrides)
+        return f"{Path(self.profile).stem} profile" + (", settings changed" if changed else "")
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        return manifest.fingerprints(self.settings)
+
+    def _read_by(self, stage: Stage) -> dict[str, Any]:
+        values = {}
+        for read in stage.reads:
+            found = {name: value for name, value in self._values.items() if f"{name}.".startswith(f"{read}.")}
+            if not found:
+                raise unknown("setting", read, self._values)
+            values |= found
+        return values
+
+    def _stage(self, name: str) -> Stage:
+        if name not in self.stages:
+            raise unknown("stage", name, self.stages)
+        return self.stages[name]
+
+    def _recipe(self, name: str) -> dict[str, Any]:
+        stage = self._stage(name)
+        inputs = {need: self.key(need) for need in stage.needs}
+        return {"name": name, "version": stage.version, "settings": self._read_by(stage), "inputs": inputs}
+
+    def _own_folder(self, name: str, root: Path | None = None) -> Path:
+        key = hashlib.sha256(json.dumps(self._recipe(name), sort_keys=True).encode()).hexdigest()[:16]
+        return (root or self.folder) / "stages" / name / key
+
+    def _shipped(self, name: str, *, borrow: bool) -> bool:
+        if not (self._stage(name).weights and (PRETRAINED / name / RECORD).is_file()):
+            return False
+        return self.settings.run.pretrained or (borrow and not self._own_folder(name).is_dir())
+
+    def locate(self, name: str) -> Path:
+        """The folder that holds the stage under these settings, or that will hold it."""
+        return PRETRAINED / name if self._shipped(name, borrow=self.borrow) else self._own_folder(name)
+
+    def key(self, name: str) -> str:
+        folder = self.locate(name)
+        return read_json(folder / RECORD)["key"] if folder.is_relative_to(PRETRAINED) else folder.name
+
+    def done(self, name: str) -> bool:
+        return self.locate(name).is_dir()
+
+    def reusable(self, name: str) -> Path | None:
+        """The stage's folder in the run named by `--from`, if it is there unchanged."""
+        other = self.settings.run.reuse
+        return folder if other and (folder := self._own_folder(name, Path(other))).is_dir() else None
+
+    def wants(self, system: str) -> bool:
+        return not self.settings.run.systems or system in self.settings.run.systems
+
+    def command(self, notebook: str) -> str:
+        """The command line that runs a notebook, and what it needs, for this run."""
+        words = ["counterspeech", "run", "--profile", self.profile, "--workdir", str(self.folder), "--only", notebook]
+        for name, value in self.overrides.items():
+            words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
+        return shlex.join(words)
+
+    def need(self, name: str) -> Path:
+        """The folder of a stage that an earlier notebook makes."""
+        if not self.done(name):
+            command = self.command(self._stage(name).notebook)
+            raise UserError(f"This run has no {name!r} for its settings yet. Make it with:\n  {command}")
+        if (folder := self.locate(name)).is_relative_to(PRETRAINED):
+            print(f"{name}: using the shipped weights, trained on the cpu profile.")
+        return folder
+
+    def make(self, stage: str | Stage, build: Callable[[Path], object]) -> Path:
+        """The stage's folder, after calling `build(folder)` if the stage is not there under its present key.
+
+        `build` writes into a folder that is renamed when it returns. After a kill it gets the same folder again, with
+        what it had left there. Pass a `Stage` for one that `stages.py` does not list.
+        """
+        if isinstance(stage, Stage):
+            self.stages[stage.name] = stage
+        name = stage if isinstance(stage, str) else stage.name
+        if self._shipped(name, borrow=False):
+            return self.need(name)
+        folder, together = self._own_folder(name), self.stages[name].together
+        leads = launch.rank() == 0 or not together
+        barrier = launch.barrier if together else lambda: None
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        partial = folder.with_suffix(".partial")
+        with FileLock(folder.with_suffix(".lock")) if leads else nullcontext():
+            if leads and not folder.is_dir():
+                manifest.write(self.folder, self.profile, self.overrides, self.settings)
+                if other := self.reusable(name):
+                    shutil.copytree(other, partial, dirs_exist_ok=True)
+                    partial.rename(folder)
+            barrier()
+            if not folder.is_dir():
+                partial.mkdir(exist_ok=True)
+                started = time.monotonic()
+                build(partial)
+                barrier()
+                if leads:
+                    self._seal(name, partial, time.monotonic() - started)
+                    partial.rename(folder)
+            barrier()
+        return folder
+
+    def _seal(self, name: str, partial: Path, seconds: float) -> None:
+        shutil.rmtree(partial / "scratch", ignore_errors=True)
+        (partial / RECORD).unlink(missing_ok=True)
+        files = {path.relative_to(partial).as_posix(): sha256(path) for path in sorted(partial.rglob("*.*"))}
+        record = {"key": partial.stem, "stage": asdict(self.stages[name]), "seconds": round(seconds, 1), "files": files}
+        write_json(partial / RECORD, self._recipe(name) | record)
+
+    def finished(self, prefix: str = "") -> dict[str, Path]:
+        """The stages under `prefix` that are done for these settings, those that a notebook declared included."""
+        paths = sorted((self.folder / "stages").rglob(RECORD), key=lambda path: path.stat().st_mtime, reverse=True)
+        for path in paths:
+            fields = read_json(path)["stage"]
+            declared = Stage(**fields | {"reads": tuple(fields["reads"]), "needs": tuple(fields["needs"])})
+            self.stages.setdefault(declared.name, declared)
+        return {name: self.locate(name) for name in self.stages if name.startswith(prefix) and self.done(name)}

@@ -1,0 +1,243 @@
+"""Typed settings. A profile is a TOML file of them; docs/settings.md says what each one does."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from counterspeech.errors import UserError, unknown
+
+PROFILES = Path(__file__).parent / "profiles"
+
+Count = Annotated[int, Field(gt=0)]
+Limit = Annotated[int, Field(ge=0)]  # 0 means no limit
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Tokens = Annotated[int, Field(ge=8, le=250)]  # a post and a reply together must fit 512 positions
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Training(Section):
+    epochs: Positive
+    learning_rate: Positive
+    batch_size: Count
+    checks: Count
+    patience: Count
+    dev_examples: Count
+
+
+class Adapter(Training):
+    model: str
+    rank: Count
+    max_tokens: Tokens
+
+
+class ByExamples(Adapter):
+    examples: Count
+
+
+class RunOptions(Section):
+    pretrained: bool
+    reuse: str
+    systems: list[str]
+
+
+class Data(Section):
+    source: Literal["real", "sample"]
+    file: str
+
+
+class Knowledge(Section):
+    dump: list[str]
+    posts_per_query: Count
+    max_harm: Share
+    min_words: Count
+    max_words: Count
+
+
+class Stance(ByExamples):
+    temperature: Positive
+
+
+class Retrieval(Section):
+    encoder: str
+    alpha: Weight
+    beta: Weight
+    k1: Count
+    k2: Count
+    k3: Count
+    fitness: Literal["perplexity", "contrast"]
+
+
+class Raucg(Section):
+    model: str
+    prompt: str
+    posts: Limit
+
+
+class Energy(Section):
+    forward: Weight
+    backward: Weight
+    knowledge: Weight
+    counter: Weight
+    gamma: Positive
+    tau: Positive
+    top_k: Count
+
+
+class Langevin(Section):
+    steps: Limit
+    step_size: Positive
+    length: Annotated[int, Field(ge=4, le=200)]
+    chains: Count
+
+
+class Generation(Section):
+    batch_size: Count
+    max_new_tokens: Count
+
+
+class Hippro(Section):
+    model: str
+    prefix_tokens: Count
+    max_input_tokens: Count
+    max_reply_tokens: Count
+    train_rows: Limit
+    preference_rows: Limit
+    test_rows: Limit
+    epsilon: Weight
+    strategy: Training
+    emotion: Training
+    orpo: Training
+    generation: Generation
+
+
+class Judges(Section):
+    sroc: ByExamples
+    strategy: Adapter
+    emotion: Adapter
+    target: Adapter
+    toxicity: ByExamples
+    grammar: ByExamples
+    test_examples: Count
+
+
+class Metrics(Section):
+    bertscore_model: str
+    bertscore_layer: Count
+    cosim_model: str
+    likelihood_model: str
+    toxicity_model: str
+    toxicity_label: str
+    control_posts: Count
+    resamples: Count
+
+
+class Llm(Section):
+    endpoint: str
+    model: str
+    timeout: Positive
+    retries: Limit
+    concurrency: Count
+
+
+class Settings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    run: RunOptions
+    data: Data
+    screen: ByExamples
+    knowledge: Knowledge
+    stance: Stance
+    retrieval: Retrieval
+    guide: ByExamples
+    reverse: ByExamples
+    raucg: Raucg
+    energy: Energy
+    langevin: Langevin
+    hippro: Hippro
+    judges: Judges
+    metrics: Metrics
+    llm: Llm
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under its dotted name."""
+        return dict(_flatten(self.model_dump()))
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _types(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _types(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", field.annotation
+
+
+def default_profile() -> str:
+    return os.environ.get("COUNTERSPEECH_PROFILE") or "demo"
+
+
+def _profile_values(profile: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A profile's values, over those of the profile that it `extends` (`cpu` unless it says otherwise)."""
+    shipped = {path.stem: path for path in PROFILES.glob("*.toml")}
+    path = shipped.get(profile, folder / profile).resolve()
+    if not path.is_file():
+        raise UserError(f"There is no profile file {path}.") if path.suffix else unknown("profile", profile, shipped)
+    if path in seen:
+        raise UserError(f"The profile {path} extends itself.")
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid UTF-8 TOML: {error}") from error
+    parent = values.pop("extends", "cpu")
+    inherited = {} if profile == "cpu" else _profile_values(str(parent), path.parent, (*seen, path))
+    return inherited | dict(_flatten(values))
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`name=value` from a command line. The setting's type decides how the value is read."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UserError(f"A setting is written name=value, as in langevin.steps=50, but got {text!r}.")
+    kind = dict(_types()).get(name)
+    if kind is str:
+        return name, value
+    try:
+        return name, tomllib.loads(f"value = {value.lower() if kind is bool else value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, [part.strip() for part in value.split(",") if part.strip()] if kind == list[str] else value
+
+
+def load_settings(profile: str = "", overrides: Mapping[str, Any] | None = None) -> Settings:
+    """The profile's settings with `overrides` (dotted names) on top. Anything unknown or ill-typed is refused."""
+    if not isinstance(overrides, Mapping | None):
+        raise UserError(f"overrides must be a dictionary such as {{'langevin.steps': 50}}, but got {overrides!r}.")
+    valid = dict(_types())
+    nested: dict[str, Any] = {}
+    for name, value in (_profile_values(profile or default_profile()) | dict(_flatten(overrides or {}))).items():
+        if name not in valid:
+            raise unknown("setting", name, valid)
+        *sections, last = name.split(".")
+        section = nested
+        for part in sections:
+            section = section.setdefault(part, {})
+        section[last] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, e['loc']))} = {e['input']!r}: {e['msg']}." for e in error.errors()]
+        raise UserError("Bad setting " + " ".join(faults)) from None

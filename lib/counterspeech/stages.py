@@ -1,0 +1,62 @@
+"""Every stage of a run: the notebook that makes it, the settings that it reads and the stages that it needs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One artefact. Raise `version` whenever a change to the code changes what the stage makes.
+
+    `reads` holds dotted names of settings or of whole sections. `weights` marks trained weights, which may ship.
+    `together` marks work that all processes of a launch share; other stages are made by whichever comes first.
+    """
+
+    name: str
+    notebook: str
+    reads: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    version: int = 1
+    weights: bool = False
+    together: bool = False
+
+
+def _trained(name: str, notebook: str, reads: tuple[str, ...], needs: tuple[str, ...] = ()) -> Stage:
+    return Stage(name, notebook, ("seed", "data", *reads), needs, weights=True, together=True)
+
+
+JUDGES = ("sroc", "strategy", "emotion", "target", "toxicity", "grammar")
+_PREFIXES = ("hippro.model", "hippro.prefix_tokens", "hippro.max_input_tokens", "hippro.max_reply_tokens")
+_HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
+
+STAGES = {
+    stage.name: stage
+    for stage in [
+        _trained("screen", "01", ("screen",)),
+        Stage("repository", "01", ("data", "knowledge"), ("screen",)),
+        _trained("stance", "02", ("stance",)),
+        Stage("index", "03", ("retrieval.encoder",), ("repository", "stance")),
+        Stage("evidence", "03", ("data", "retrieval", "raucg"), ("index",), together=True),
+        _trained("guide", "04", ("guide",)),
+        _trained("reverse", "05", ("reverse",), ("repository",)),
+        Stage(
+            "replies/raucg/raucg-langevin",
+            "05",
+            ("seed", "raucg", "energy", "langevin"),
+            ("evidence", "guide", "reverse"),
+            together=True,
+        ),
+        _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy")),
+        _trained("prefix-emotion", "07", ("hippro.emotion",), ("prefix-strategy",)),
+        Stage(
+            "rejected",
+            "07",
+            ("data", "hippro.preference_rows", "hippro.orpo.dev_examples", "hippro.generation"),
+            ("prefix-emotion",),
+            together=True,
+        ),
+        _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon"), ("prefix-emotion", "rejected")),
+        Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True),
+        Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True),
+        *(_trained(f"judge-{name}", "09", (f"judges.{name}",)) for name in JUDGES),
+    ]
+}
