@@ -155,7 +155,7 @@ def fit(trainer: Any, folder: Path, plan: Training, label: str, metric: str = "l
     if step := keeper.saved["step"]:
         # The trainer only has to skip the batches already seen; the keeper restores the rest.
         with atomic(scratch / "trainer_state.json") as state:
-            type(trainer.state)(global_step=step).save_to_json(state)
+            type(trainer.state)(global_step=step, train_batch_size=trainer.args.train_batch_size).save_to_json(state)
         trainer._load_from_checkpoint = lambda *_: None
         resume = str(scratch)
     trainer.train(resume_from_checkpoint=resume)
