@@ -107,7 +107,7 @@ class Generation(Section):
 class Hippro(Section):
     model: str
     prefix_tokens: Count
-    max_input_tokens: Count
+    max_input_tokens: Annotated[int, Field(ge=16)]  # the strategy and the emotion must leave room for a post
     max_reply_tokens: Count
     train_rows: Limit
     preference_rows: Limit

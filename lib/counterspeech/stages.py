@@ -46,11 +46,11 @@ STAGES = {
             together=True,
         ),
         _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy")),
-        _trained("prefix-emotion", "07", ("hippro.emotion",), ("prefix-strategy",)),
+        _trained("prefix-emotion", "07", ("hippro.train_rows", "hippro.emotion"), ("prefix-strategy",)),
         Stage(
             "rejected",
             "07",
-            ("data", "hippro.preference_rows", "hippro.orpo.dev_examples", "hippro.generation"),
+            ("data", "hippro.preference_rows", "hippro.orpo.dev_examples"),
             ("prefix-emotion",),
             together=True,
         ),

@@ -1,0 +1,112 @@
+"""Phase 2: ORPO (Eq. 3 to 6). A person's reply is chosen, and phase 1's own reply is rejected."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from datasets import Dataset, disable_progress_bars
+from torch.nn.functional import logsigmoid
+
+from counterspeech.hippro.replying import replier
+from counterspeech.hippro.training import examples, length_key
+from counterspeech.models.generation import generate
+from counterspeech.models.prefixes import Prefixed
+from counterspeech.models.training import arguments, fit, lay_out
+from counterspeech.settings import Training
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "You are importing from 'trl.experimental'")
+    from trl.experimental.orpo import ORPOConfig, ORPOTrainer
+
+# Not `hippro.generation.batch_size`: a decoding setting must not be able to change what ORPO learns from.
+REJECTED_BATCH_SIZE = 32
+
+
+def log_odds(mean_log_probability: torch.Tensor) -> torch.Tensor:
+    """The log of Eq. 3, for π = exp(mean token log-probability). π stays just under 1, where its odds are infinite."""
+    log_pi = mean_log_probability.float().clamp(max=-1e-6)
+    return log_pi - torch.log(-torch.expm1(log_pi))
+
+
+def odds_ratio_loss(chosen: torch.Tensor, rejected: torch.Tensor) -> torch.Tensor:
+    """Eq. 6 for each pair, (batch,), from the two replies' mean token log-probabilities. The difference is Eq. 4."""
+    return -logsigmoid(log_odds(chosen) - log_odds(rejected))
+
+
+class PrefixORPO(ORPOTrainer):
+    """trl's trainer, which adds up Eq. 5, with our scores and our Eq. 6.
+
+    Its own Eq. 6 is infinite at π = 1, and its own forward pass encodes each post twice and scores padding.
+    """
+
+    @staticmethod
+    def tokenize_row(feature: dict[str, Any]) -> dict[str, Any]:
+        return {}  # the rows are tokens already: trl would not cut a long post
+
+    def concatenated_forward(self, model: Any, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        names = ("prompt_input_ids", "prompt_attention_mask", "chosen_labels", "rejected_labels")
+        result = model(*(batch[name].to(self.accelerator.device) for name in names))
+        scores = result["replies"], result["rivals"]
+        return *scores, *scores, result["loss"]  # the second pair stands in for logits, of which trl only logs a mean
+
+    def odds_ratio_loss(self, chosen: torch.Tensor, rejected: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        gain = -odds_ratio_loss(chosen, rejected)  # trl subtracts the first value from the loss, and logs the others
+        log_ratio = log_odds(chosen) - log_odds(rejected)
+        return self.beta * gain, self.beta * chosen.detach(), self.beta * rejected.detach(), gain, log_ratio
+
+    def _send_telemetry(self) -> None:
+        """Training reports nothing to anyone."""
+
+
+def write_rejected(model: Prefixed, train: pd.DataFrame, dev: pd.DataFrame, folder: Path) -> None:
+    """Save the rows in `folder`, each with its `split` and with the model's greedy `reply`."""
+    rows = pd.concat([train.assign(split="train"), dev.assign(split="dev")])
+    system = replier(model, model.max_reply_tokens)
+    generate(system, rows, folder, batch_size=REJECTED_BATCH_SIZE, label="rejected replies")
+
+
+def _preferences(model: Prefixed, pairs: pd.DataFrame) -> tuple[list[dict[str, list[int]]], list[int]]:
+    """The pairs as tokens, under trl's names, and a key to sort each by length."""
+    chosen, rejected = examples(model, pairs), model.encode_replies(pairs["reply"].tolist())
+    rows = [
+        {
+            "prompt_input_ids": row["input_ids"],
+            "prompt_attention_mask": [1] * len(row["input_ids"]),
+            "chosen_labels": row["labels"],
+            "rejected_labels": labels,
+        }
+        for row, labels in zip(chosen, rejected, strict=True)
+    ]
+    return rows, [length_key(row["rejected_labels"], row["chosen_labels"]) for row in rows]
+
+
+def preference_trainer(
+    model: Prefixed, pairs: pd.DataFrame, epsilon: float, plan: Training, seed: int, folder: Path
+) -> PrefixORPO:
+    """A trainer for all four tables, on rows such as `write_rejected` saves: `reference` is preferred to `reply`."""
+    model.tables.requires_grad_(True)
+    train, lengths = _preferences(model, pairs[pairs["split"] == "train"])
+    dev, dev_lengths = _preferences(model, pairs[pairs["split"] == "dev"])
+    config = ORPOConfig(
+        **arguments(folder, plan, seed),
+        beta=epsilon,
+        max_completion_length=model.max_reply_tokens,
+        activation_checkpointing=False,
+        prediction_loss_only=True,
+    )
+    disable_progress_bars()
+    return PrefixORPO(
+        model,
+        config,
+        train_dataset=Dataset.from_list([train[i] for i in lay_out(lengths, plan, seed)]),
+        eval_dataset=Dataset.from_list([dev[i] for i in sorted(range(len(dev)), key=dev_lengths.__getitem__)]),
+        processing_class=model.tokenizer,
+    )
+
+
+def train_orpo(model: Prefixed, pairs: pd.DataFrame, epsilon: float, plan: Training, seed: int, folder: Path) -> None:
+    """Minimise Eq. 5 on the training pairs; save the tables that do best on the development pairs in `folder`."""
+    if fit(preference_trainer(model, pairs, epsilon, plan, seed, folder), folder, plan, "the prefixes with ORPO"):
+        model.save(folder)
