@@ -1,0 +1,58 @@
+"""What MultiCONAN holds: the counts of HiPPrO's Table 1 and the panels of its Figure 3."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from counterspeech.data.labels import EMOTIONS, LABELS, STRATEGIES
+from counterspeech.files import PAPER
+
+COMBINATIONS = pd.MultiIndex.from_product([STRATEGIES, EMOTIONS], names=["strategy", "emotion"])
+
+
+def _by_combination(counts: pd.Series, rows: Sequence[str]) -> pd.DataFrame:
+    table = counts.unstack(["strategy", "emotion"]).reindex(index=rows, columns=COMBINATIONS)
+    return table.fillna(0).astype(int).rename_axis(None)
+
+
+def combination_counts(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Table 1: a row for each "target" or each "split", and a column for each (strategy, emotion)."""
+    return _by_combination(rows.groupby([by, "strategy", "emotion"]).size(), LABELS[by])
+
+
+def paper_counts(by: str) -> pd.DataFrame:
+    """The paper's Table 1, in the shape that `combination_counts` gives."""
+    table = pd.read_csv(PAPER / "hippro_table1.csv", index_col=["row", "strategy", "emotion"])
+    return _by_combination(table["count"], LABELS[by])
+
+
+def shares(counts: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """For each row of such a table, the share of its replies with each "strategy" or each "emotion"."""
+    totals = counts.T.groupby(level=kind, sort=False).sum().T
+    return totals.div(totals.sum(axis=1), axis=0)
+
+
+def mean_lengths(rows: pd.DataFrame, by: str) -> pd.Series:
+    """The mean number of words in a reply, for each "emotion", "strategy" or "target"."""
+    return rows["reference"].str.split().str.len().groupby(rows[by]).mean().reindex(LABELS[by])
+
+
+def draw_panels(axes: Sequence[Any], rows: pd.DataFrame) -> None:
+    """Figure 3's five panels, on five axes. The first two show the paper's shares, from its Table 1, beside ours."""
+    kinds, counts = ("strategy", "emotion"), combination_counts(rows, "split")
+    for panel, letter, kind in zip(axes[:2], "ab", kinds, strict=True):
+        paper = shares(paper_counts("split").sum().to_frame().T, kind).iloc[0]
+        both = pd.DataFrame({"these rows": rows[kind].value_counts(normalize=True), "the paper's": paper})
+        both.reindex(LABELS[kind]).plot.bar(ax=panel, title=f"({letter}) {kind}", ylabel="share of replies")
+    by_split = pd.concat([shares(counts, kind) for kind in kinds], axis=1).T
+    by_split.plot.bar(ax=axes[2], title="(c) strategy and emotion in each split", ylabel="share of the split")
+    for panel, letter, kind in zip(axes[3:], "de", ("emotion", "target"), strict=True):
+        mean_lengths(rows, kind).plot.bar(ax=panel, title=f"({letter}) length by {kind}", ylabel="mean words")
+    for panel in axes:
+        panel.set(xlabel="", ylim=(0, 1.25 * panel.get_ylim()[1]))
+        panel.set_xticks(panel.get_xticks(), [label.get_text() for label in panel.get_xticklabels()], rotation=35)
+        for label in panel.get_xticklabels():
+            label.set(horizontalalignment="right", rotation_mode="anchor")
+    for panel in axes[:3]:
+        panel.legend(ncols=3, loc="upper center")
