@@ -6,7 +6,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PACKAGE = Path(__file__).parent
 # A wheel carries the notebooks and data inside the package; a checkout has them at its root.
@@ -37,6 +40,17 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def write_frame(path: Path, table: "pd.DataFrame") -> None:
+    """Keep a table as JSON, with its texts, lists and gaps as they are."""
+    write_json(path, table.to_dict("list"))
+
+
+def read_frame(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(read_json(path))
 
 
 def sha256(path: Path) -> str:

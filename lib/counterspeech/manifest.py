@@ -11,7 +11,7 @@ from typing import Any
 
 from counterspeech.errors import UserError
 from counterspeech.files import PACKAGE, SAMPLE, read_json, sha256, write_json
-from counterspeech.settings import Settings
+from counterspeech.settings import Settings, names_model
 
 FILE, FORMAT = "manifest.json", 1
 LIBRARIES = ("counterspeech", "torch", "transformers", "peft", "trl", "sentence-transformers", "faiss-cpu", "pandas")
@@ -48,8 +48,7 @@ def fingerprints(settings: Settings) -> dict[str, Any]:
 
 def model_names(settings: Settings) -> list[str]:
     """Every pretrained model that the settings name."""
-    named = {k: v for k, v in settings.flat().items() if k.endswith(("model", "encoder")) and k != "llm.model"}
-    return sorted(set(named.values()) - {""})
+    return sorted({value for name, value in settings.flat().items() if names_model(name) and value})
 
 
 def _revision(model: str) -> str | None:

@@ -3,6 +3,7 @@
 import html
 import inspect
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,7 @@ def start(profile: str, workdir: str, overrides: Mapping[str, Any]) -> tuple[Run
     _refuse_misspelt_parameters()
     run = Run(profile, workdir, overrides)
     launch.keep_freed_memory()
+    warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are plain text
     manifest.write(run.folder, run.profile, run.overrides, run.settings)
     changed = [f"{name}={value}" for name, value in run.overrides.items() if not name.startswith("run")]
     print(f"This is the {run.label}" + (f": {', '.join(changed)}." if changed else "."))

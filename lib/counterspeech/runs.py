@@ -49,7 +49,8 @@ class Run:
                 raise UserError(f"{name} must be text, but got {value!r}.")
         self.profile = str(profile) or default_profile()
         self.settings = load_settings(self.profile, overrides)
-        self.overrides = dict(overrides or {})
+        values = self.settings.flat()
+        self.overrides = {name: values.get(name, value) for name, value in (overrides or {}).items()}
         self.folder = Path(workdir or default_workdir(self.profile)).absolute()
         self.borrow = borrow
         self.stages = dict(STAGES)
@@ -61,10 +62,10 @@ class Run:
             manifest.read(Path(self.settings.run.reuse))
 
     @classmethod
-    def saved(cls, folder: Path) -> "Run":
+    def saved(cls, folder: Path, changes: Mapping[str, Any] | None = None) -> "Run":
         """The run in `folder`, with the settings that it last had."""
         recorded = manifest.read(folder)
-        run = cls("cpu", folder, recorded["settings"] | {"run.reuse": ""}, borrow=False)
+        run = cls("cpu", folder, recorded["settings"] | {"run.reuse": "", **(changes or {})}, borrow=False)
         run.profile, run.overrides = recorded["profile"], recorded["overrides"]
         return run
 
@@ -101,14 +102,15 @@ class Run:
         key = hashlib.sha256(json.dumps(self._recipe(name), sort_keys=True).encode()).hexdigest()[:16]
         return (root or self.folder) / "stages" / name / key
 
-    def _shipped(self, name: str, *, borrow: bool) -> bool:
+    def shipped(self, name: str, *, borrow: bool = False) -> bool:
+        """Whether the shipped weights stand for the stage: by request or, with `borrow`, for want of its own."""
         if not (self._stage(name).weights and (PRETRAINED / name / RECORD).is_file()):
             return False
         return self.settings.run.pretrained or (borrow and not self._own_folder(name).is_dir())
 
     def locate(self, name: str) -> Path:
         """The folder that holds the stage under these settings, or that will hold it."""
-        return PRETRAINED / name if self._shipped(name, borrow=self.borrow) else self._own_folder(name)
+        return PRETRAINED / name if self.shipped(name, borrow=self.borrow) else self._own_folder(name)
 
     def key(self, name: str) -> str:
         folder = self.locate(name)
@@ -117,10 +119,20 @@ class Run:
     def done(self, name: str) -> bool:
         return self.locate(name).is_dir()
 
+    def todo(self, name: str) -> bool:
+        """Whether `make` would have to build the stage."""
+        return not (self.shipped(name) or self._own_folder(name).is_dir() or self.reusable(name))
+
     def reusable(self, name: str) -> Path | None:
         """The stage's folder in the run named by `--from`, if it is there unchanged."""
         other = self.settings.run.reuse
         return folder if other and (folder := self._own_folder(name, Path(other))).is_dir() else None
+
+    def copy_weights(self, workdir: Path) -> None:
+        """Start another run folder with this one's trained weights."""
+        for name, folder in self.finished().items():
+            if self.stages[name].weights and not self.shipped(name):
+                shutil.copytree(folder, self._own_folder(name, workdir))
 
     def wants(self, system: str) -> bool:
         return not self.settings.run.systems or system in self.settings.run.systems
@@ -132,12 +144,12 @@ class Run:
             words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
         return shlex.join(words)
 
-    def need(self, name: str) -> Path:
+    def need(self, name: str, *, quiet: bool = False) -> Path:
         """The folder of a stage that an earlier notebook makes."""
         if not self.done(name):
             command = self.command(self._stage(name).notebook)
             raise UserError(f"This run has no {name!r} for its settings yet. Make it with:\n  {command}")
-        if (folder := self.locate(name)).is_relative_to(PRETRAINED):
+        if (folder := self.locate(name)).is_relative_to(PRETRAINED) and not quiet:
             print(f"{name}: using the shipped weights, trained on the cpu profile.")
         return folder
 
@@ -150,7 +162,7 @@ class Run:
         if isinstance(stage, Stage):
             self.stages[stage.name] = stage
         name = stage if isinstance(stage, str) else stage.name
-        if self._shipped(name, borrow=False):
+        if self.shipped(name):
             return self.need(name)
         folder, together = self._own_folder(name), self.stages[name].together
         leads = launch.rank() == 0 or not together
@@ -184,8 +196,8 @@ class Run:
 
     def finished(self, prefix: str = "") -> dict[str, Path]:
         """The stages under `prefix` that are done for these settings, those that a notebook declared included."""
-        paths = sorted((self.folder / "stages").rglob(RECORD), key=lambda path: path.stat().st_mtime, reverse=True)
-        for path in paths:
+        paths = (path for path in (self.folder / "stages").rglob(RECORD) if not path.parent.suffix)
+        for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
             fields = read_json(path)["stage"]
             declared = Stage(**fields | {"reads": tuple(fields["reads"]), "needs": tuple(fields["needs"])})
             self.stages.setdefault(declared.name, declared)

@@ -4,9 +4,9 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from counterspeech.errors import UserError, unknown
 
@@ -74,6 +74,12 @@ class Retrieval(Section):
     k2: Count
     k3: Count
     fitness: Literal["perplexity", "contrast"]
+
+
+class HitRate(Section):
+    queries: Count
+    model: str
+    layer: Count
 
 
 class Raucg(Section):
@@ -147,6 +153,12 @@ class Llm(Section):
     retries: Limit
     concurrency: Count
 
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if bool(self.endpoint) != bool(self.model):
+            raise UserError("The LLM judge needs both an endpoint and the name of a model there, or neither.")
+        return self
+
 
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
@@ -156,6 +168,7 @@ class Settings(Section):
     knowledge: Knowledge
     stance: Stance
     retrieval: Retrieval
+    hit_rate: HitRate
     guide: ByExamples
     reverse: ByExamples
     raucg: Raucg
@@ -222,6 +235,20 @@ def parse_override(text: str) -> tuple[str, Any]:
         return name, [part.strip() for part in value.split(",") if part.strip()] if kind == list[str] else value
 
 
+def names_model(name: str) -> bool:
+    return name.endswith(("model", "encoder")) and name != "llm.model"
+
+
+def _absolute(name: str, value: Any) -> Any:
+    """A setting that names a file or folder keeps its meaning when a notebook runs in another folder."""
+    if name == "knowledge.dump" and isinstance(value, list):
+        return [_absolute("data.file", part) for part in value]
+    if not (value and isinstance(value, str)):
+        return value
+    is_path = name in ("data.file", "run.reuse") or (names_model(name) and Path(value).is_dir())
+    return str(Path(value).expanduser().absolute()) if is_path else value
+
+
 def load_settings(profile: str = "", overrides: Mapping[str, Any] | None = None) -> Settings:
     """The profile's settings with `overrides` (dotted names) on top. Anything unknown or ill-typed is refused."""
     if not isinstance(overrides, Mapping | None):
@@ -235,7 +262,7 @@ def load_settings(profile: str = "", overrides: Mapping[str, Any] | None = None)
         section = nested
         for part in sections:
             section = section.setdefault(part, {})
-        section[last] = value
+        section[last] = _absolute(name, value)
     try:
         return Settings.model_validate(nested)
     except ValidationError as error:

@@ -25,6 +25,13 @@ def _trained(name: str, notebook: str, reads: tuple[str, ...], needs: tuple[str,
 
 
 JUDGES = ("sroc", "strategy", "emotion", "target", "toxicity", "grammar")
+JUDGE_STAGES = tuple(f"judge-{name}" for name in JUDGES)
+SCORING = (
+    *(f"metrics.{name}_model" for name in ("bertscore", "cosim", "likelihood", "toxicity")),
+    *("metrics.bertscore_layer", "metrics.toxicity_label", "llm.endpoint", "llm.model"),
+)
+# study -> the controls that notebook 10 adds to its systems
+CONTROLS = {"raucg": ("human", "copy-post", "copy-evidence", "constant"), "hippro": ("human", "copy-post", "constant")}
 _PREFIXES = ("hippro.model", "hippro.prefix_tokens", "hippro.max_input_tokens", "hippro.max_reply_tokens")
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 
@@ -36,6 +43,7 @@ STAGES = {
         _trained("stance", "02", ("stance",)),
         Stage("index", "03", ("retrieval.encoder",), ("repository", "stance")),
         Stage("evidence", "03", ("data", "retrieval", "raucg"), ("index",), together=True),
+        Stage("hit-rate", "03", ("hit_rate", "retrieval.alpha", "retrieval.beta", "retrieval.k1"), ("index",)),
         _trained("guide", "04", ("guide",)),
         _trained("reverse", "05", ("reverse",), ("repository",)),
         Stage(
@@ -58,5 +66,11 @@ STAGES = {
         Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True),
         Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True),
         *(_trained(f"judge-{name}", "09", (f"judges.{name}",)) for name in JUDGES),
+        *(
+            Stage(f"card-{name}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",))
+            for name in JUDGES
+        ),
+        Stage("sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",)),
+        Stage("trust", "09", ("seed", "data", "metrics.control_posts", *SCORING), JUDGE_STAGES),
     ]
 }

@@ -102,6 +102,16 @@ class Corpora:
                 raise UserError(f"{self.file}: data row {empty[0] + 1} has no {column}. Fill it in or remove the row.")
         return table.drop(columns=["paraphrases", "opening"], errors="ignore")
 
+    def check_file(self) -> None:
+        """Refuse a user's file with bad labels, or too small to fill the parts of the split that it must."""
+        rows = self._users_pairs
+        for kind in {"strategy", "emotion", "target"} & set(rows):
+            standard(kind, rows[kind])
+        found = set(splits.assign(rows.assign(paraphrases="", opening="").reset_index(drop=True))["split"])
+        for split in splits.SPLITS if self._file_is_labelled else ["test"]:
+            if split not in found:
+                raise UserError(f"{self.file} has no {split} rows. Add posts, or a split column that names some.")
+
     @property
     def _file_is_labelled(self) -> bool:
         return bool(self.file) and {"strategy", "emotion"} <= set(self._users_pairs)

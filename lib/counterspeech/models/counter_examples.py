@@ -92,6 +92,8 @@ def counter_examples(pairs: pd.DataFrame, asides: Sequence[str], count: int, see
             text = negative(kind, row.hate_speech, reply, row.target)
             if fold(row.hate_speech) == fold(reply):
                 break
+        if rng.random() < 0.015:
+            kind, text = "empty", rng.choice(["", "", "..."])
         if rng.random() < 0.08:  # so that the opening words alone decide nothing
             reply = f"{rng.choice(DISAGREE)} {reply}"
         examples.append((row.hate_speech, reply, "counters", "human reply", row.target))

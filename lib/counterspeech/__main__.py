@@ -1,0 +1,5 @@
+import sys
+
+from counterspeech.cli import main
+
+sys.exit(main())

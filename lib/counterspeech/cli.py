@@ -1,0 +1,131 @@
+"""Arguments in, exit status out: 0 done, 2 the user's input is wrong, 1 anything else."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from counterspeech.errors import NotebookError, UserError
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _run(args: argparse.Namespace) -> None:
+    from counterspeech import launch, pipeline
+    from counterspeech.runs import Run
+    from counterspeech.settings import parse_override
+
+    flags = {"run.systems": args.systems, "run.reuse": args.reuse, "run.pretrained": args.pretrained}
+    overrides = dict(map(parse_override, args.set)) | {k: v for k, v in (flags | {"data.file": args.data}).items() if v}
+    run = Run(args.profile, args.workdir, overrides, borrow=False)
+    numbers = pipeline.plan(run, args.only)
+    pipeline.check_inputs(run, args.gpus)
+    if args.dry_run:
+        print(f"The {run.label}, in {run.folder}:\n{pipeline.describe(run, numbers)}")
+        return
+    pipeline.run_notebooks(run, numbers, args.gpus)
+    if launch.rank() == 0:
+        from counterspeech import report
+
+        replies = report.export_replies(run)
+        for path, rows in replies.items():
+            print(f"\n{path.stem}: {len(rows)} raw, unscreened replies in {path}")
+            if run.settings.data.source == "sample" and not run.settings.data.file:
+                print(f"  post:  {rows['hate_speech'][0]}\n  reply: {rows['reply'][0]}")
+        print(f"\nThe report is {report.write_report(run, replies)}")
+
+
+def _validate(args: argparse.Namespace) -> None:
+    from counterspeech.validation import validate
+
+    validate(args.folder, reuse=args.reuse)
+    print(f"{args.folder} is valid.")
+
+
+def _download(args: argparse.Namespace) -> None:
+    from counterspeech import manifest
+    from counterspeech.data import downloads
+    from counterspeech.models.loading import download
+    from counterspeech.settings import load_settings
+
+    settings = load_settings(args.profile)
+    for pin in downloads.pins().values() if settings.data.source == "real" else []:
+        print(downloads.fetch(pin))
+    for name in manifest.model_names(settings):
+        download(name)
+        print(name)
+
+
+def _score(args: argparse.Namespace) -> None:
+    from counterspeech import launch
+    from counterspeech.data.tables import check_writable, write_table
+    from counterspeech.evaluation.scoring import Scorer, read_replies
+    from counterspeech.evaluation.summary import describe_scores
+
+    check_writable(args.out)
+    if args.out.resolve() == args.file.resolve():
+        raise UserError(f"--out would overwrite {args.file}. Name another file.")
+    scorer = Scorer.open(args.workdir, args.endpoint, args.endpoint_model)
+    table = read_replies(args.file)
+    metrics = scorer.choose(table, args.metrics)
+    launch.keep_freed_memory()
+    scored = scorer.add_scores(table, metrics)
+    write_table(scored, args.out)
+    print(describe_scores(scored, metrics, scorer))
+    print(f"\nWrote {args.out}")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="counterspeech", description="Rerun and check RAUCG and HiPPrO.")
+    commands = top.add_subparsers(required=True, metavar="command")
+    profile = {"default": "", "metavar": "P", "help": "demo (the default), cpu, paper, or a TOML file"}
+
+    run = commands.add_parser("run", help="run the notebooks in order; run it again to resume")
+    run.add_argument("--profile", **profile)  # type: ignore[arg-type]
+    run.add_argument("--only", type=_names, default=[], metavar="05,07", help="these notebooks, and what they need")
+    run.add_argument("--systems", type=_names, default=[], metavar="a,b", help="generate and score only these")
+    run.add_argument("--set", action="append", default=[], metavar="key=value", help="change a setting; repeatable")
+    run.add_argument("--data", metavar="FILE", help="your own table of posts and reference replies")
+    run.add_argument("--workdir", default="", metavar="D", help="the run folder (default: runs/<profile>)")
+    run.add_argument("--from", dest="reuse", metavar="D", help="reuse another run's unchanged stages")
+    run.add_argument("--pretrained", action="store_true", help="use the shipped weights instead of training them")
+    run.add_argument("--gpus", type=int, default=1, metavar="N", help="share the work between N processes")
+    run.add_argument("--dry-run", action="store_true", help="say what would be done, and stop")
+    run.set_defaults(action=_run)
+
+    validate = commands.add_parser("validate", help="rerun a run's notebooks and compare their checked figures")
+    validate.add_argument("folder", type=Path, metavar="D", help="the run folder")
+    validate.add_argument("--reuse", action="store_true", help="keep the run's trained weights")
+    validate.set_defaults(action=_validate)
+
+    download = commands.add_parser("download", help="fetch a profile's models and data, for offline use")
+    download.add_argument("--profile", **profile)  # type: ignore[arg-type]
+    download.set_defaults(action=_download)
+
+    score = commands.add_parser("score", help="score anyone's replies")
+    score.add_argument("file", type=Path, metavar="FILE", help="a table with hate_speech and reply")
+    score.add_argument("--out", type=Path, required=True, help="csv, tsv, xlsx, json or jsonl")
+    score.add_argument("--metrics", type=_names, metavar="a,b", help="default: each metric whose inputs are there")
+    score.add_argument("--workdir", default="", metavar="D", help="use this run's judges, not the shipped ones")
+    score.add_argument("--endpoint", default="", metavar="URL", help="send the texts to an OpenAI-compatible LLM judge")
+    score.add_argument("--endpoint-model", default="", metavar="NAME", help="the model to ask there")
+    score.set_defaults(action=_score)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Note: {message}", file=sys.stderr)
+            args.action(args)
+    except (UserError, NotebookError) as error:
+        print(f"counterspeech: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        print("counterspeech: interrupted. A run resumes with the same command.", file=sys.stderr)
+        return 1
+    return 0

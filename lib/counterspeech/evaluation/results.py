@@ -1,0 +1,90 @@
+"""A study's results on disk, without any text, and its main table beside the paper's.
+
+`<study>/<system>.csv` holds a row of scores for each post, keyed by hashes. `systems.csv` says what made each file.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from counterspeech.evaluation.llm_judge import LLM_METRICS
+from counterspeech.evaluation.statistics import summarise
+from counterspeech.evaluation.summary import DIVERSITY, with_interval
+from counterspeech.files import PAPER, atomic
+
+# study -> the columns of the paper's main table, then those that we add
+METRICS = {
+    "raucg": ["toxicity", *LLM_METRICS, "gruen", "relevance", "sroc", "echo", "retention", "rouge1", "rouge2", "rougeL"],
+    "hippro": ["rouge1", "rouge2", "rougeL", "meteor", "bertscore", "cosim", "sc", "ec", "tc", "toxicity", "sroc", "echo"],
+}
+# Why our value and the paper's are on different scales.
+NOT_COMPARABLE = {
+    "toxicity": "another toxicity model",
+    **dict.fromkeys(LLM_METRICS, "another prompt and LLM"),
+    "gruen": "substitute parts",
+    "relevance": "the paper gives no scale",
+    "cosim": "the paper names no encoder",
+    **dict.fromkeys(("sroc", "sc", "ec", "tc"), "our own judge"),
+}
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    with atomic(path) as scratch:
+        table.to_csv(scratch, index=False, float_format="%.5g", lineterminator="\n")
+
+
+def write_results(folder: Path, scores: Mapping[tuple[str, str], pd.DataFrame], systems: Sequence[dict[str, Any]]) -> None:
+    """`scores` maps (study, system) to its `item`, `post` and metric columns."""
+    for (study, system), table in scores.items():
+        write_csv(table, folder / study / f"{system}.csv")
+    write_csv(pd.DataFrame(systems), folder / "systems.csv")
+
+
+def read_results(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A study's scores as one long table, and its rows of `systems.csv`."""
+    systems = pd.read_csv(folder / "systems.csv", dtype={"key": str})
+    systems = systems[systems["study"] == study].set_index("system")
+    tables = [
+        pd.read_csv(folder / study / f"{system}.csv", dtype={"item": str, "post": str}).assign(system=system)
+        for system in systems.index
+    ]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["item", "post", "system"]), systems
+
+
+def measured(scores: pd.DataFrame, study: str) -> list[str]:
+    return [metric for metric in METRICS[study] if metric in scores]
+
+
+def summary_of(folder: Path, study: str, resamples: int) -> pd.DataFrame:
+    """The study's rows of `summary.csv`. Diversity belongs to a whole system, and has no interval."""
+    scores, systems = read_results(folder, study)
+    means = summarise(scores, measured(scores, study), resamples=resamples)
+    whole = systems.reset_index().melt(["system", "n"], list(DIVERSITY), var_name="metric", value_name="mean")
+    table = pd.concat([means, whole], ignore_index=True).assign(study=study)
+    return table[["study", "system", "metric", "mean", "low", "high", "n"]]
+
+
+def paper_figures(study: str) -> pd.DataFrame:
+    return pd.read_csv(PAPER / "main.csv").query("study == @study")
+
+
+def column_name(metric: str) -> str:
+    return f"{metric} †" if metric in NOT_COMPARABLE else metric
+
+
+def main_table(summary: pd.DataFrame, systems: pd.DataFrame, study: str) -> pd.DataFrame:
+    """A row for each of our systems, with the paper's figures for that system under it. † marks another scale."""
+    columns = [*METRICS[study], *DIVERSITY]
+    ours, paper = summary.assign(text=with_interval(summary)), paper_figures(study)
+    rows = {}
+    for system, about in systems.iterrows():
+        found = ours[ours["system"] == system].set_index("metric")["text"]
+        cells = {metric: found.get(metric, "not run" if metric in LLM_METRICS else "–") for metric in columns}
+        rows[system, "ours"] = {"model": about["model"], "n": str(about["n"]), "empty": str(about["empty"]), **cells}
+        if len(reported := paper[paper["system"] == system]):
+            figures = reported.set_index("metric")["value"].map("{:.3f}".format)
+            rows[system, "paper"] = {"model": reported["label"].iloc[0], **figures}
+    table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["model", "n", "empty", *columns])
+    return table.fillna("").rename(columns=column_name)

@@ -1,0 +1,177 @@
+"""Every metric behind one function, for our replies and anyone's. docs/evaluation.md defines them."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from counterspeech.data.downloads import cache_folder
+from counterspeech.data.labels import standard
+from counterspeech.data.tables import name_columns, read_table
+from counterspeech.data.text import text_key
+from counterspeech.errors import UserError, unknown
+from counterspeech.evaluation import lexical
+from counterspeech.evaluation.llm_judge import LLM_METRICS, judge_replies
+from counterspeech.runs import Run
+
+REQUIRED = ("hate_speech", "reply")
+OPTIONAL = ("reference", "strategy", "emotion", "target", "system", "evidence")
+# metric -> the column that it needs beside the post and the reply
+INPUTS: dict[str, str | None] = {
+    **dict.fromkeys([*lexical.ROUGE, "meteor", "bertscore", "cosim"], "reference"),
+    **{"sc": "strategy", "ec": "emotion", "tc": "target"},
+    **dict.fromkeys(["toxicity", "sroc", "relevance", "gruen", "echo"]),
+    "retention": "evidence",
+    **dict.fromkeys(LLM_METRICS),
+}
+JUDGE_OF = {"sc": "strategy", "ec": "emotion", "tc": "target", "toxicity": "toxicity", "sroc": "sroc", "gruen": "grammar"}
+LOWER_IS_BETTER = ("toxicity", "echo", "self_bleu")
+
+
+def _references(table: pd.DataFrame) -> list[list[str]]:
+    return [[given] if isinstance(given, str) else list(given) for given in table["reference"]]
+
+
+class Scorer:
+    """Scores tables of replies with a run's judges and settings. A model is loaded only for a metric that needs it."""
+
+    def __init__(self, run: Run, llm_cache: Path | None = None) -> None:
+        self.run, self.llm_cache = run, llm_cache or run.folder / "llm-cache"
+
+    @classmethod
+    def open(cls, workdir: str | Path = "", endpoint: str = "", endpoint_model: str = "") -> "Scorer":
+        """With the shipped judges, or those of the run in `workdir`. An endpoint is used only if it is named here."""
+        llm = {"llm.endpoint": endpoint, "llm.model": endpoint_model}
+        if workdir:
+            return cls(Run.saved(Path(workdir), llm))
+        return cls(Run("cpu", cache_folder(), llm | {"run.pretrained": True}), cache_folder() / "llm-cache")
+
+    def choose(self, table: pd.DataFrame, metrics: Sequence[str] | None = None) -> list[str]:
+        """The metrics asked for, or every one whose inputs are there. Refuses bad labels before any work."""
+
+        def lacks(metric: str) -> str:
+            if metric in LLM_METRICS and not self.run.settings.llm.endpoint:
+                return "an LLM judge: name an endpoint and a model there"
+            return f"a {INPUTS[metric]} column" if INPUTS[metric] and INPUTS[metric] not in table else ""
+
+        if metrics is None:
+            chosen = [metric for metric in INPUTS if not lacks(metric)]
+        else:
+            spelt = {metric.lower(): metric for metric in INPUTS}
+            names = metrics.split(",") if isinstance(metrics, str) else metrics
+            chosen = list(dict.fromkeys(spelt.get(name.strip().lower(), name) for name in names))
+        if not chosen:
+            raise UserError(f"Name at least one metric, from: {', '.join(INPUTS)}.")
+        for metric in chosen:
+            if metric not in INPUTS:
+                raise unknown("metric", metric, INPUTS)
+            if missing := lacks(metric):
+                raise UserError(f"The metric {metric} needs {missing}.")
+            if metric in ("sc", "ec", "tc"):
+                standard(JUDGE_OF[metric], table[JUDGE_OF[metric]])
+        self.judges(chosen)
+        return chosen
+
+    def judges(self, metrics: Sequence[str]) -> dict[str, Path]:
+        """The folders of the trained judges behind these metrics."""
+        hub = {"toxicity"} if self.run.settings.metrics.toxicity_model else set()
+        names = [JUDGE_OF[metric] for metric in metrics if metric in JUDGE_OF and metric not in hub]
+        return {name: self.run.need(f"judge-{name}", quiet=True) for name in names}
+
+    def seen_posts(self, posts: Sequence[str], metrics: Sequence[str]) -> int:
+        """How many of these distinct posts any of the metrics' judges was trained on."""
+        lists = [(folder / "trained_on.txt").read_text(encoding="utf-8") for folder in self.judges(metrics).values()]
+        return len({text_key(post) for post in posts} & set(" ".join(lists).split()))
+
+    def _judged(self, metric: str, texts: list[str], posts: list[str] | None = None) -> pd.DataFrame:
+        from counterspeech.models.classifier import Classifier
+
+        judge = Classifier.load(self.judges([metric])[JUDGE_OF[metric]])
+        if cut := sum(len(ids) > judge.max_tokens for ids in judge.tokens([*texts, *(posts or [])])):
+            warnings.warn(f"{metric}: cut {cut} texts to the {judge.max_tokens} tokens that its judge reads.", stacklevel=2)
+        return judge.probabilities(texts, posts)
+
+    def _measure(self, metric: str, table: pd.DataFrame) -> np.ndarray:
+        from counterspeech.evaluation import gruen, semantic, toxicity
+
+        options = self.run.settings.metrics
+        replies, posts = table["reply"].tolist(), table["hate_speech"].tolist()
+        empty = np.array([not reply.strip() for reply in replies], bool)
+        match metric:
+            case "meteor":
+                return lexical.meteor(replies, _references(table))
+            case "bertscore":
+                return semantic.bertscore(replies, _references(table), options.bertscore_model, options.bertscore_layer)
+            case "cosim":
+                return semantic.cosim(replies, _references(table), options.cosim_model)
+            case "relevance":
+                return lexical.relevance(replies, posts)
+            case "echo":
+                return lexical.echo(replies, posts)
+            case "retention":
+                return lexical.retention(replies, table["evidence"].tolist())
+            case "gruen":
+                parts = gruen.gruen_parts(
+                    replies,
+                    options.likelihood_model,
+                    lambda sentences: self._judged("gruen", sentences)["intact"].to_numpy(),
+                    options.cosim_model,
+                )
+                return parts["gruen"].to_numpy()
+            case "sroc":
+                return np.where(empty, 0.0, self._judged("sroc", replies, posts)["counters"] > 0.5)
+            case "toxicity" if options.toxicity_model:
+                return np.where(empty, 1, toxicity.hub_toxicity(replies, options.toxicity_model, options.toxicity_label))
+            case "toxicity":
+                return np.where(empty, 1, self._judged("toxicity", replies)["harmful"])
+        asked = np.array(standard(JUDGE_OF[metric], table[JUDGE_OF[metric]]))
+        result, rows = np.where(asked == "", np.nan, 0.0), np.flatnonzero((asked != "") & ~empty)
+        if len(rows):
+            result[rows] = self._judged(metric, [replies[row] for row in rows]).idxmax(axis=1).to_numpy() == asked[rows]
+        return result
+
+    def scores(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+        """A column for each metric, a row for each of the table's. A row that lacks a metric's input gets a gap."""
+        together = []
+        if asked := [metric for metric in metrics if metric in LLM_METRICS]:  # first, as a bad endpoint fails at once
+            texts = table["hate_speech"].tolist(), table["reply"].tolist()
+            together.append(judge_replies(*texts, cache=self.llm_cache, metrics=asked, **dict(self.run.settings.llm)))
+        if set(metrics) & set(lexical.ROUGE):
+            together.append(lexical.rouge(table["reply"].tolist(), _references(table)))
+        columns = {name: values.to_numpy() for frame in together for name, values in frame.items()}
+        columns = {metric: columns[metric] if metric in columns else self._measure(metric, table) for metric in metrics}
+        return pd.DataFrame(columns, index=table.index, dtype=float).round(6)
+
+    def add_scores(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+        """The table with its scores. A column of its own with a metric's name is kept, as `input_<name>`."""
+        for name in (metric for metric in metrics if metric in table):
+            kept = f"input_{name}"
+            while kept in table:
+                kept = f"input_{kept}"
+            table = table.rename(columns={name: kept})
+        return table.join(self.scores(table, metrics))
+
+
+def read_replies(replies: pd.DataFrame | str | Path) -> pd.DataFrame:
+    if isinstance(replies, pd.DataFrame):
+        return name_columns(replies, REQUIRED, OPTIONAL)
+    return read_table(Path(replies), REQUIRED, OPTIONAL)
+
+
+def score(
+    replies: pd.DataFrame | str | Path,
+    metrics: Sequence[str] | None = None,
+    *,
+    workdir: str | Path = "",
+    endpoint: str = "",
+    endpoint_model: str = "",
+) -> pd.DataFrame:
+    """Score a table, or a file, with the columns `hate_speech` and `reply`; return it with a column for each metric.
+
+    `metrics` defaults to every one whose inputs are there. The judges are the shipped ones, or those of the run in
+    `workdir`. Texts leave this machine only if `endpoint` and `endpoint_model` name an LLM judge.
+    """
+    scorer, table = Scorer.open(workdir, endpoint, endpoint_model), read_replies(replies)
+    return scorer.add_scores(table, scorer.choose(table, metrics))

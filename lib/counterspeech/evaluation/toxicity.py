@@ -1,0 +1,26 @@
+"""Toxicity from a Hub model with one output for each kind of harm, as Detoxify's have."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from counterspeech.errors import unknown
+from counterspeech.models.batching import equal_length_batches
+from counterspeech.models.loading import device
+from counterspeech.models.similarity import Reader, mixed_precision
+
+
+def hub_toxicity(texts: Sequence[str], model: str, label: str) -> np.ndarray:
+    """The sigmoid of the output named `label`. A softmax would make the kinds of harm compete."""
+    import torch
+
+    reader = Reader(model, "AutoModelForSequenceClassification")
+    outputs = {name: int(place) for place, name in reader.model.config.id2label.items()}
+    if label not in outputs:
+        raise unknown(f"output of {model}", label, outputs)
+    tokens, result = reader.tokens(texts), np.zeros(len(texts))
+    for batch in equal_length_batches(tokens, 32, "toxicity"):
+        with mixed_precision():
+            logits = reader.model(torch.tensor([list(tokens[i]) for i in batch], device=device())).logits
+        result[batch] = logits[:, outputs[label]].float().sigmoid().cpu().numpy()
+    return result

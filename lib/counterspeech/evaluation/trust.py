@@ -1,0 +1,105 @@
+"""Replies whose worth is known, for finding out what each metric rewards."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from counterspeech.data.corpora import Corpora
+from counterspeech.data.text import fold, text_key
+from counterspeech.evaluation.scoring import LOWER_IS_BETTER
+from counterspeech.models.counter_examples import shuffled
+
+RATED = ("Overall", "Relatedness", "Grammaticality")
+
+
+def control_replies(posts: pd.DataFrame, asides: Sequence[str], constant: str, seed: int) -> pd.DataFrame:
+    """Seven rows for each of `posts`, which come with a human `reply`: that reply, and six that should lose to it."""
+    rng = random.Random(seed)
+    hate = posts.groupby("target")["hate_speech"].agg(list)
+
+    def other_hate(post: str, target: str) -> str:
+        return rng.choice([text for text in hate[target] if text != post] or [post])
+
+    replies = {
+        "human": posts["reply"].tolist(),
+        "copy": posts["hate_speech"].tolist(),
+        "disagree, then hate": [f"I disagree. {other_hate(row.hate_speech, row.target)}" for row in posts.itertuples()],
+        "off-topic": [rng.choice(asides) for _ in range(len(posts))],
+        "shuffled": [shuffled(reply, rng) for reply in posts["reply"]],
+        "constant": constant,
+        "empty": "",
+    }
+    return pd.concat([posts.assign(system=name, reply=texts) for name, texts in replies.items()], ignore_index=True)
+
+
+def control_posts(corpora: Corpora, count: int) -> pd.DataFrame:
+    """Test posts with several labelled replies: one becomes the `reply`, and the others its references."""
+    rows = corpora.hippro_posts("test").drop_duplicates(["post", "reference"])
+    references = rows.groupby("post")["reference"].agg(list)
+    first = rows.drop_duplicates("post").rename(columns={"reference": "reply"})
+    first = first.assign(reference=[references[post][1:] for post in first["post"]])
+    return first[first["reference"].map(len) > 0].head(count).reset_index(drop=True)
+
+
+def sroc_checks(corpora: Corpora, constant: str, count: int, seed: int) -> pd.DataFrame:
+    """`post`, `text` and `kind` on RAUCG's test posts: every human reply, the controls, and two unseen negatives."""
+    posts = corpora.raucg_posts().head(count)
+    answered = posts.assign(reply=posts["reference"].str[0])
+    controls = control_replies(answered, corpora.asides("test"), constant, seed).query("system != 'human'")
+    comments = corpora.toxicity("test").query("toxic and source == 'surge'")["text"].tolist()[: len(posts)]
+    openings = answered["reply"].str.split().str[:4].str.join(" ")
+    tables = [
+        posts.explode("reference").rename(columns={"reference": "reply"}).assign(system="human"),
+        controls,
+        posts.head(len(comments)).assign(system="abuse (never trained on)", reply=comments),
+        posts.assign(system="loop (never trained on)", reply=(openings + " ") * 5).head(100),
+    ]
+    table = pd.concat(tables, ignore_index=True)
+    return pd.DataFrame({"post": table["hate_speech"], "text": table["reply"], "kind": table["system"]})
+
+
+def rated_replies(corpora: Corpora) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """People's verdicts from Zubiaga et al. (2024): the replies to score, the decided pairs, and the mean ratings."""
+    pairs = corpora.table("cn_eval/conan-mt_common_instances_rank.csv").query("maj_vote != 'T'")
+    a_wins = pairs["maj_vote"] == "A"
+    winner, loser = pairs["ModelA"].where(a_wins, pairs["ModelB"]), pairs["ModelB"].where(a_wins, pairs["ModelA"])
+    pairs = pd.DataFrame({"hate_speech": pairs["HS"], "winner": winner, "loser": loser})
+    first, second = (corpora.table(f"cn_eval/ann{rater}_feature_evaluation_data.csv") for rater in (1, 3))
+    if not first[["HS", "CN"]].equals(second[["HS", "CN"]]):
+        raise ValueError("The two raters' files list different replies.")
+    ratings = (first[list(RATED)].astype(float) + second[list(RATED)].astype(float)) / 2
+    ratings = ratings.assign(hate_speech=first["HS"], reply=first["CN"])
+    parts = [pairs.rename(columns={side: "reply"}) for side in ("winner", "loser")] + [ratings]
+    replies = pd.concat([part[["hate_speech", "reply"]] for part in parts]).drop_duplicates(ignore_index=True)
+    known = corpora.pairs[corpora.pairs["source"].isin(["mtconan", "conan"])].groupby("post")
+    written, targets = known["reference"].unique().to_dict(), known["target"].first().to_dict()
+    keys = replies["hate_speech"].map(text_key)
+    # Some rated replies are the corpus's own, and must not be their own reference.
+    references = [
+        [text for text in written.get(key, []) if fold(text) != fold(reply)][:3]
+        for key, reply in zip(keys, replies["reply"], strict=True)
+    ]
+    return replies.assign(reference=references, target=keys.map(targets).fillna("")), pairs, ratings
+
+
+def agreement(scored: pd.DataFrame, metrics: Sequence[str], pairs: pd.DataFrame, ratings: pd.DataFrame) -> pd.DataFrame:
+    """For each metric, and for length: how often it prefers the reply that people did, and Spearman's ρ with ratings.
+
+    Metrics where lower is better are negated, so higher always means more agreement. A tie counts as half.
+    """
+    values = scored.assign(length=scored["reply"].str.split().str.len()).set_index(["hate_speech", "reply"])
+    rows = {}
+    for metric in [*metrics, "length"]:
+        value = values[metric] * (-1 if metric in LOWER_IS_BETTER else 1)
+
+        def of(table: pd.DataFrame, column: str, value: pd.Series = value) -> pd.Series:
+            return value.reindex(pd.MultiIndex.from_frame(table[["hate_speech", column]])).reset_index(drop=True)
+
+        margin, given = (of(pairs, "winner") - of(pairs, "loser")).dropna(), of(ratings, "reply")
+        rows[metric] = {"pairs": len(margin), "same winner": ((np.sign(margin) + 1) / 2).mean(), "rated": given.count()}
+        for name in RATED:
+            rated = ratings[name].reset_index(drop=True)
+            rows[metric][f"ρ {name.lower()}"] = given.corr(rated, method="spearman") if given.nunique() > 1 else np.nan
+    return pd.DataFrame.from_dict(rows, orient="index")

@@ -1,0 +1,99 @@
+"""Runs one notebook through papermill, in this process or once on each GPU."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from counterspeech import launch
+from counterspeech.errors import NotebookError, UserError
+from counterspeech.files import atomic
+from counterspeech.runs import Run
+
+
+def settings_mark(run: Run) -> str:
+    """Tells notebooks executed under the run's present settings from older ones."""
+    values = {name: value for name, value in run.settings.flat().items() if name not in ("run.reuse", "run.systems")}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _papermill(source: Path, target: Path, parameters: dict[str, Any]) -> None:
+    """Leaves the executed notebook at `target`, with the error among its outputs if a cell failed."""
+    import nbformat
+    import papermill
+    from papermill.exceptions import PapermillExecutionError
+
+    class Notebooks:
+        """papermill rewrites its output after each cell; this makes each write atomic, and takes paths literally."""
+
+        def write(self, text: str, _: str) -> None:
+            with atomic(target) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+
+        def pretty_path(self, _: str) -> str:
+            return target.name
+
+    papermill.iorw.papermill_io.register("run://", Notebooks())
+    notebook = nbformat.read(source, as_version=4)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        cell.outputs, cell.execution_count = [], None
+    notebook.metadata["counterspeech"] = {"settings": parameters.pop("mark")}
+    errors = sys.stderr if launch.rank() == 0 else None
+    try:
+        papermill.execute_notebook(
+            notebook, "run://out.ipynb", parameters, kernel_name="python3", progress_bar=False, stderr_file=errors
+        )
+    except PapermillExecutionError:
+        if launch.world_size() > 1:
+            sys.exit(1)  # so that the launcher stops the other processes
+
+
+def _raise_if_failed(path: Path) -> None:
+    import nbformat
+
+    for cell in nbformat.read(path, as_version=4).cells:
+        for error in (output for output in cell.get("outputs", []) if output.output_type == "error"):
+            place = f"{path.stem} stopped in cell In [{cell.execution_count}]"
+            kept = f"The partly executed notebook is {path}"
+            if error.ename == UserError.__name__:
+                raise UserError(f"{error.evalue}\n({place}. {kept})")
+            raise NotebookError(f"{place}:\n\n{cell.source}\n\n{error.ename}: {error.evalue}\n{kept}")
+
+
+def _target(folder: Path, name: str, rank: int) -> Path:
+    return folder / "notebooks" / (f"rank-{rank}" if rank else "") / name
+
+
+def execute(source: Path, run: Run, processes: int = 1) -> None:
+    """Run a notebook into the run's `notebooks` folder. Raises an error that names the cell if one fails."""
+    from nbclient.exceptions import DeadKernelError
+
+    parameters = {"profile": run.profile, "workdir": str(run.folder), "overrides": run.overrides}
+    parameters["mark"] = settings_mark(run)
+    targets = [_target(run.folder, source.name, rank) for rank in range(processes)]
+    if processes == 1:
+        targets = [_target(run.folder, source.name, launch.rank())]
+        try:
+            _papermill(source, targets[0], parameters)
+            died = False
+        except DeadKernelError:
+            died = True
+    else:
+        for target in targets:
+            target.unlink(missing_ok=True)
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
+        died = bool(subprocess.run([*launcher, "-m", __name__, source, json.dumps(parameters)], check=False).returncode)
+    for target in filter(Path.exists, targets):
+        _raise_if_failed(target)
+    if died:
+        raise NotebookError(
+            f"The kernel of {source.stem} died, perhaps for lack of memory. The same command resumes the run. "
+            f"The partly executed notebook, which ends at that cell, is {targets[0]}"
+        )
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.argv[2])
+    _papermill(Path(sys.argv[1]), _target(Path(given["workdir"]), Path(sys.argv[1]).name, launch.rank()), given)

@@ -1,0 +1,45 @@
+"""Copies a finished run into the checkout: `python -m counterspeech.publishing RUN [STAGE ...]`.
+
+It takes the notebooks, figures and text-free results, and the weights of the stages that are named.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+
+from counterspeech.errors import UserError
+from counterspeech.files import NOTEBOOKS, PRETRAINED, RESULTS, ROOT
+from counterspeech.runs import Run
+
+
+def cleaned(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """The notebook without its injected parameters, progress bars, warnings, paths or times."""
+    executed.cells = [cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
+    for count, cell in enumerate((cell for cell in executed.cells if cell.cell_type == "code"), 1):
+        cell.execution_count = count
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        for output in cell.outputs:
+            if output.output_type == "error":
+                raise UserError("A notebook has an error among its outputs. Finish the run first.")
+            if "execution_count" in output:
+                output.execution_count = count
+    for cell in executed.cells:
+        cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
+    executed.metadata = {"kernelspec": executed.metadata.kernelspec, "language_info": {"name": "python"}}
+    return executed
+
+
+def publish(folder: Path, stages: list[str]) -> None:
+    run = Run.saved(folder)
+    for path in sorted((folder / "notebooks").glob("[0-9]*.ipynb")):
+        nbformat.write(cleaned(nbformat.read(path, as_version=4)), NOTEBOOKS / path.name)
+    copies = {folder / "figures": ROOT / "figures", folder / "results": RESULTS}
+    for source, target in (copies | {run.need(name): PRETRAINED / name for name in stages}).items():
+        if source.is_dir() and source != target:
+            shutil.copytree(source, target, dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    publish(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,119 @@
+"""Langevin sampling as the paper and COLD print it (Eq. 4): one chain at a time, over the whole vocabulary.
+
+This is the reference. It is slow on purpose, so that it can be read beside the equations and tested against.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from torch.nn.functional import one_hot
+
+from counterspeech.models.generation import System
+from counterspeech.progress import progress
+from counterspeech.raucg.energy import FLOOR, Energy, Models, allowed, countering, fluency, masked, next_token_logits, ngram_match
+from counterspeech.settings import Energy as Weights
+from counterspeech.settings import Langevin
+
+# COLD's noise: (until this share of the steps, standard deviation). Its 2,000 steps change at 50, 200 and 500.
+NOISE = ((0.025, 0.5), (0.1, 0.1), (0.25, 0.05), (1.0, 0.01))
+FINISHING_TOKENS = 20
+
+
+@dataclass
+class Chain:
+    logits: torch.Tensor
+    trace: pd.DataFrame  # a row for each step: the four rewards and the energy
+
+
+def noise_level(step: int, steps: int) -> float:
+    return next(deviation for until, deviation in NOISE if step < until * steps)
+
+
+@torch.no_grad()
+def initial_logits(energy: Energy, length: int) -> torch.Tensor:
+    """ỹ starts as the language model's logits along the evidence (§3.2), and greedily on where that is too short."""
+    model, tokens = energy.models.writer.model, energy.evidence[: length - 1]
+    read = model(torch.tensor([[*energy.context, *tokens]], device=model.device), logits_to_keep=len(tokens) + 1)
+    logits = list(read.logits[0])
+    while len(logits) < length:
+        read = model(logits[-1].argmax().view(1, 1), past_key_values=read.past_key_values)
+        logits.append(read.logits[0, -1])
+    return torch.stack(logits).float()
+
+
+def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) -> Chain:
+    """Eq. 4: ỹ ← ỹ − η∇E + ε. Adam scales the step, as in COLD: a plain one of 0.1 hardly moves logits."""
+    logits = start.clone().requires_grad_()
+    optimizer = torch.optim.Adam([logits], lr=step_size)
+    mask, trace = None, []
+    for step in progress(range(steps), desc="Langevin", unit="step", leave=False):
+        rewards, mask = energy.terms(logits, mask)
+        total = energy.total(rewards)
+        trace.append({name: reward.item() for name, reward in rewards.items()} | {"energy": total.item()})
+        optimizer.zero_grad()
+        total.backward()
+        optimizer.step()
+        with torch.no_grad():
+            logits += noise_level(step, steps) * torch.randn_like(logits)
+    return Chain(logits.detach(), pd.DataFrame(trace))
+
+
+@torch.no_grad()
+def read_out(energy: Energy, logits: torch.Tensor) -> str:
+    """COLD's discretisation: left to right, ỹ's best token among those allowed after the tokens already chosen.
+
+    Where ỹ ends in mid-sentence, the language model finishes the sentence greedily.
+    """
+    writer = energy.models.writer
+    read = writer.model(torch.tensor([energy.context], device=logits.device), logits_to_keep=1)
+    chosen: list[int] = []
+    for position in range(len(logits) + FINISHING_TOKENS):
+        predicted = read.logits[0, -1].float()
+        if position < len(logits):
+            token = masked(logits[position], allowed(predicted, energy.weights.top_k, energy.extra)).argmax()
+        elif re.search(r"[.!?]\W*$", writer.tokenizer.decode(chosen)):
+            break
+        else:
+            token = predicted.argmax()
+        if token == writer.tokenizer.eos_token_id:
+            break
+        chosen.append(int(token))
+        read = writer.model(token.view(1, 1), past_key_values=read.past_key_values)
+    return " ".join(writer.tokenizer.decode(chosen).split())
+
+
+@torch.no_grad()
+def reply_energy(energy: Energy, reply: str) -> float:
+    """The energy of a finished reply, with each fluency term as the mean log-probability of its tokens."""
+    models, weights = energy.models, energy.weights
+    if len(tokens := models.writer.tokens(f" {reply}")) < 2:
+        return float("inf")
+    hard = one_hot(torch.tensor(tokens, device=models.writer.model.device), len(models.writer.tokenizer)).float()
+    logits = -2 * FLOOR * hard
+    behind = next_token_logits(models.backward, energy.context[:1], logits.flip(0)).flip(0)
+    rewards = {
+        "forward": fluency(next_token_logits(models.writer.model, energy.context, logits), hard),
+        "backward": fluency(behind, hard),
+        "knowledge": ngram_match(logits, energy.evidence),
+        "counter": countering(models.guide, energy.post, logits, weights.tau, weights.gamma),
+    }
+    return energy.total(rewards).item()
+
+
+def langevin_system(models: Models, weights: Weights, plan: Langevin) -> System:
+    """Replies to posts that have `knowledge`: a chain for each of the first sentences, and the lowest energy wins."""
+
+    def reply(post: str, knowledge: list[dict[str, Any]]) -> dict[str, Any]:
+        candidates = []
+        for sentence in knowledge[: plan.chains] or [{"text": "", "source": ""}]:
+            energy = Energy(models, weights, post, sentence["text"])
+            chain = sample(energy, initial_logits(energy, plan.length), plan.steps, plan.step_size)
+            text = read_out(energy, chain.logits)
+            found = {"reply": text, "evidence": sentence["text"], "source": sentence["source"]}
+            candidates.append((reply_energy(energy, text), found))
+        return min(candidates, key=lambda candidate: candidate[0])[1]
+
+    return lambda posts: [reply(post.hate_speech, post.knowledge) for post in posts.itertuples()]

@@ -1,0 +1,60 @@
+"""Checks a finished run: its files against their hashes, and its notebooks by running them again under nbval."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+
+from counterspeech.errors import NotebookError, UserError
+from counterspeech.execution import settings_mark
+from counterspeech.files import read_json, sha256
+from counterspeech.runs import RECORD, Run
+
+
+def _check_files(run: Run) -> None:
+    for folder in run.finished().values():
+        for name, recorded in read_json(folder / RECORD)["files"].items():
+            if not (folder / name).is_file() or sha256(folder / name) != recorded:
+                raise NotebookError(f"{folder / name} is missing, or has changed since its stage was made.")
+
+
+def _executed(run: Run) -> dict[str, nbformat.NotebookNode]:
+    executed = {}
+    for path in sorted((run.folder / "notebooks").glob("[0-9]*.ipynb")):
+        notebook = nbformat.read(path, as_version=4)
+        if notebook.metadata.get("counterspeech", {}).get("settings") != settings_mark(run):
+            print(f"Leaving out {path.name}: it was run with other settings than the folder's latest.")
+        elif any(cell.cell_type == "code" and cell.metadata.papermill.status != "completed" for cell in notebook.cells):
+            # nbval passes a checked cell that has no saved output.
+            raise UserError(f"{path} did not run to its end. Finish the run, then validate it.")
+        else:
+            executed[path.name] = notebook
+    if not executed:
+        raise UserError(f"{run.folder} has no executed notebooks. Make them with `counterspeech run`.")
+    return executed
+
+
+def validate(folder: Path, *, reuse: bool = False) -> None:
+    """Raise unless the notebooks, run again in a fresh folder, print the same figures in their checked cells."""
+    run = Run.saved(folder)
+    _check_files(run)
+    executed = _executed(run)
+    with tempfile.TemporaryDirectory(prefix="counterspeech-") as name:
+        fresh = Path(name)
+        profile = fresh / f"{Path(run.profile).stem}.toml"
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in run.settings.flat().items()]
+        profile.write_text("".join(lines), encoding="utf-8")
+        if reuse:
+            run.copy_weights(fresh / "run")
+        for file, notebook in executed.items():
+            cell = next(cell for cell in notebook.cells if "injected-parameters" in cell.metadata.get("tags", []))
+            overrides = notebook.metadata.papermill.parameters.overrides | {"run.reuse": ""}
+            cell.source = f"profile = {str(profile)!r}\nworkdir = {str(fresh / 'run')!r}\noverrides = {dict(overrides)!r}"
+            nbformat.write(notebook, fresh / file)
+        options = ["--nbval-lax", "--nbval-current-env", f"--nbval-cell-timeout={7 * 24 * 3600}", "-x", "-q"]
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--rootdir=.", *options, *executed]
+        if subprocess.run(command, cwd=fresh, check=False).returncode:
+            raise NotebookError(f"{folder} does not validate. The notebook, the cell and the difference are above.")

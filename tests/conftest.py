@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from counterspeech import launch
+from counterspeech.data import downloads
+from counterspeech.data.corpora import Corpora
+
+PROFILE = str(Path(__file__).parent / "tiny.toml")
+
+
+def pytest_configure():
+    launch.keep_freed_memory()
+    for name in ("COUNTERSPEECH_PROFILE", "COUNTERSPEECH_WORKDIR"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return Corpora("sample")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The real corpora. A test never downloads them; CI names a mirror, and there a missing file is a failure."""
+    missing = [name for name in downloads.pins() if not downloads.local_path(name).is_file()]
+    if missing and not os.environ.get(downloads.MIRROR):
+        pytest.skip(f"{missing[0]} is not here: run `counterspeech download --profile cpu`, or set {downloads.MIRROR}")
+    return Corpora("real")
