@@ -17,6 +17,7 @@ ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 NOTEBOOKS = ROOT / "notebooks"
 SAMPLE = ROOT / "data" / "sample"
 PAPER = ROOT / "data" / "paper"
+LABELLED = ROOT / "data" / "labelled"
 RESULTS = ROOT / "data" / "results"
 PRETRAINED = ROOT / "data" / "pretrained"
 

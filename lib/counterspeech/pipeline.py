@@ -8,9 +8,8 @@ from counterspeech import manifest
 from counterspeech.errors import UserError, unknown
 from counterspeech.files import NOTEBOOKS
 from counterspeech.runs import Run
-from counterspeech.stages import CONTROLS, JUDGE_STAGES, STAGES
+from counterspeech.stages import CONTROLS, JUDGE_STAGES, REPLIES, STAGES
 
-REPLIES = [name for name in STAGES if name.startswith("replies/")]
 SYSTEMS = sorted({name.split("/")[-1] for name in REPLIES}.union(*CONTROLS.values()))
 EVALUATION = "10"
 
@@ -40,7 +39,9 @@ def plan(run: Run, only: Sequence[str] = ()) -> list[str]:
     for system in run.settings.run.systems:
         if system not in SYSTEMS:
             raise unknown("system", system, SYSTEMS)
-    names = {path.stem: number for number, path in known.items()} | {path.name: number for number, path in known.items()}
+    names = {path.stem: number for number, path in known.items()} | {
+        path.name: number for number, path in known.items()
+    }
     pending = [names.get(name, name.zfill(2)) for name in only]
     for number in pending:
         if number not in known:

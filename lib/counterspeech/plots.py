@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,3 +74,36 @@ def intervals(axes: Any, table: pd.DataFrame, **style: Any) -> None:
     axes.errorbar(table["mean"], range(len(table)), xerr=spread, fmt="o", markersize=4, capsize=2, **style)
     axes.set_yticks(range(len(table)), map(str, table.index))
     axes.set_ylim(len(table) - 0.5, -0.5)
+
+
+def flow(axes: Any, routes: Mapping[str, Sequence[str]], end: str) -> None:
+    """A row of boxes and arrows for each route, all leading to one last box."""
+
+    def box(x: float, y: float, text: str, colour: str) -> Any:
+        frame = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": colour, "linewidth": 1.5}
+        return axes.text(x, y, text, ha="center", va="center", bbox=frame)
+
+    width = max(map(len, routes.values()))
+    last = box(width, (len(routes) - 1) / 2, end, COLOURS[-1])
+    for row, (name, steps) in enumerate(routes.items()):
+        axes.text(-0.5, row, name, ha="right", va="center", color=COLOURS[row], fontweight="bold")
+        boxes = [box(place, row, step, COLOURS[row]) for place, step in enumerate(steps)]
+        for start, stop in pairwise([*boxes, last]):
+            arrow = {"arrowstyle": "->", "patchA": start.get_bbox_patch(), "patchB": stop.get_bbox_patch()}
+            axes.annotate("", stop.get_position(), start.get_position(), arrowprops=arrow)
+    axes.set(xlim=(-1.1, width + 0.5), ylim=(len(routes) - 0.5, -0.5))
+    axes.set_axis_off()
+
+
+def score_panels(
+    panels: Sequence[Any], summary: pd.DataFrame, systems: Sequence[str], titles: Mapping[str, str], paper: pd.DataFrame
+) -> None:
+    """A panel for each metric in `titles`: our means with their intervals, and the paper's values as diamonds."""
+    for axes, (metric, title) in zip(panels, titles.items(), strict=False):
+        intervals(axes, summary[summary["metric"] == metric].set_index("system").reindex(systems), label="ours")
+        theirs = paper[paper["metric"] == metric].set_index("system")["value"].reindex(systems)
+        axes.scatter(theirs, range(len(systems)), marker="D", s=22, color=COLOURS[1], label="paper")
+        axes.set_title(title)
+    for axes in panels[len(titles) :]:
+        axes.set_axis_off()
+    panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)

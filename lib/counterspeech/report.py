@@ -9,12 +9,13 @@ import pandas as pd
 from counterspeech.data.tables import write_table
 from counterspeech.files import atomic
 from counterspeech.models.generation import read_rows
-from counterspeech.pipeline import REPLIES
 from counterspeech.runs import Run
+from counterspeech.stages import REPLIES
 
 COLUMNS = ["id", "hate_speech", "reply", "strategy", "emotion", "target", "evidence", "source", "reference"]
 STYLE = """body{font:15px/1.5 system-ui,sans-serif;max-width:70em;margin:2em auto;padding:0 1em}
-table{border-collapse:collapse}td,th{border-bottom:1px solid #ccc;padding:.3em .7em;text-align:left;vertical-align:top}"""
+table{border-collapse:collapse}
+td,th{border-bottom:1px solid #ccc;padding:.3em .7em;text-align:left;vertical-align:top}"""
 
 
 def export_replies(run: Run) -> dict[Path, pd.DataFrame]:

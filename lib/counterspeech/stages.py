@@ -66,11 +66,9 @@ STAGES = {
         Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True),
         Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True),
         *(_trained(f"judge-{name}", "09", (f"judges.{name}",)) for name in JUDGES),
-        *(
-            Stage(f"card-{name}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",))
-            for name in JUDGES
-        ),
+        *(Stage(f"card-{name}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",)) for name in JUDGES),
         Stage("sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",)),
         Stage("trust", "09", ("seed", "data", "metrics.control_posts", *SCORING), JUDGE_STAGES),
     ]
 }
+REPLIES = [name for name in STAGES if name.startswith("replies/")]

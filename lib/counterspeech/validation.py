@@ -52,7 +52,9 @@ def validate(folder: Path, *, reuse: bool = False) -> None:
         for file, notebook in executed.items():
             cell = next(cell for cell in notebook.cells if "injected-parameters" in cell.metadata.get("tags", []))
             overrides = notebook.metadata.papermill.parameters.overrides | {"run.reuse": ""}
-            cell.source = f"profile = {str(profile)!r}\nworkdir = {str(fresh / 'run')!r}\noverrides = {dict(overrides)!r}"
+            cell.source = (
+                f"profile = {str(profile)!r}\nworkdir = {str(fresh / 'run')!r}\noverrides = {dict(overrides)!r}"
+            )
             nbformat.write(notebook, fresh / file)
         options = ["--nbval-lax", "--nbval-current-env", f"--nbval-cell-timeout={7 * 24 * 3600}", "-x", "-q"]
         command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--rootdir=.", *options, *executed]

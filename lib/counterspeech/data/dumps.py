@@ -38,7 +38,8 @@ def _lines(path: Path) -> Iterator[bytes]:
         return
     with tarfile.open(path) as archive:
         for member in archive:
-            if ".json" in member.name and (inner := archive.extractfile(member)):
+            # Tan et al.'s archive repeats some threads, in other shapes, in the folders of its two tasks.
+            if ".json" in member.name and "_task/" not in member.name and (inner := archive.extractfile(member)):
                 yield from _UNPACK.get(Path(member.name).suffix, iter)(inner)
 
 
@@ -67,7 +68,9 @@ def _debate(submission: Record, post: str, comments: Iterable[Record]) -> Debate
         if turn.get("author") == poster:
             if poster != "[deleted]":
                 debate.later.append(text)
-        elif (turn.get("author") in opponents or turn.get("parent_id") == debate.id) and int(turn.get("score") or 0) >= 0:
+        elif (turn.get("author") in opponents or turn.get("parent_id") == debate.id) and int(
+            turn.get("score") or 0
+        ) >= 0:
             debate.comments.append((f"t1_{turn['id']}", text))
     return debate
 

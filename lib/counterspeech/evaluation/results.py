@@ -16,8 +16,32 @@ from counterspeech.files import PAPER, atomic
 
 # study -> the columns of the paper's main table, then those that we add
 METRICS = {
-    "raucg": ["toxicity", *LLM_METRICS, "gruen", "relevance", "sroc", "echo", "retention", "rouge1", "rouge2", "rougeL"],
-    "hippro": ["rouge1", "rouge2", "rougeL", "meteor", "bertscore", "cosim", "sc", "ec", "tc", "toxicity", "sroc", "echo"],
+    "raucg": [
+        "toxicity",
+        *LLM_METRICS,
+        "gruen",
+        "relevance",
+        "sroc",
+        "echo",
+        "retention",
+        "rouge1",
+        "rouge2",
+        "rougeL",
+    ],
+    "hippro": [
+        "rouge1",
+        "rouge2",
+        "rougeL",
+        "meteor",
+        "bertscore",
+        "cosim",
+        "sc",
+        "ec",
+        "tc",
+        "toxicity",
+        "sroc",
+        "echo",
+    ],
 }
 # Why our value and the paper's are on different scales.
 NOT_COMPARABLE = {
@@ -35,7 +59,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         table.to_csv(scratch, index=False, float_format="%.5g", lineterminator="\n")
 
 
-def write_results(folder: Path, scores: Mapping[tuple[str, str], pd.DataFrame], systems: Sequence[dict[str, Any]]) -> None:
+def write_results(
+    folder: Path, scores: Mapping[tuple[str, str], pd.DataFrame], systems: Sequence[dict[str, Any]]
+) -> None:
     """`scores` maps (study, system) to its `item`, `post` and metric columns."""
     for (study, system), table in scores.items():
         write_csv(table, folder / study / f"{system}.csv")

@@ -26,7 +26,14 @@ INPUTS: dict[str, str | None] = {
     "retention": "evidence",
     **dict.fromkeys(LLM_METRICS),
 }
-JUDGE_OF = {"sc": "strategy", "ec": "emotion", "tc": "target", "toxicity": "toxicity", "sroc": "sroc", "gruen": "grammar"}
+JUDGE_OF = {
+    "sc": "strategy",
+    "ec": "emotion",
+    "tc": "target",
+    "toxicity": "toxicity",
+    "sroc": "sroc",
+    "gruen": "grammar",
+}
 LOWER_IS_BETTER = ("toxicity", "echo", "self_bleu")
 
 
@@ -90,7 +97,9 @@ class Scorer:
 
         judge = Classifier.load(self.judges([metric])[JUDGE_OF[metric]])
         if cut := sum(len(ids) > judge.max_tokens for ids in judge.tokens([*texts, *(posts or [])])):
-            warnings.warn(f"{metric}: cut {cut} texts to the {judge.max_tokens} tokens that its judge reads.", stacklevel=2)
+            warnings.warn(
+                f"{metric}: cut {cut} texts to the {judge.max_tokens} tokens that its judge reads.", stacklevel=2
+            )
         return judge.probabilities(texts, posts)
 
     def _measure(self, metric: str, table: pd.DataFrame) -> np.ndarray:
@@ -123,7 +132,9 @@ class Scorer:
             case "sroc":
                 return np.where(empty, 0.0, self._judged("sroc", replies, posts)["counters"] > 0.5)
             case "toxicity" if options.toxicity_model:
-                return np.where(empty, 1, toxicity.hub_toxicity(replies, options.toxicity_model, options.toxicity_label))
+                return np.where(
+                    empty, 1, toxicity.hub_toxicity(replies, options.toxicity_model, options.toxicity_label)
+                )
             case "toxicity":
                 return np.where(empty, 1, self._judged("toxicity", replies)["harmful"])
         asked = np.array(standard(JUDGE_OF[metric], table[JUDGE_OF[metric]]))

@@ -20,7 +20,10 @@ def diversity(replies: Sequence[str]) -> dict[str, float]:
 def with_interval(rows: pd.DataFrame, value: str = "mean") -> pd.Series:
     """Each row's value and interval as text, such as "0.812 [0.790, 0.833]"."""
     parts = zip(rows[value], rows["low"], rows["high"], strict=True)
-    texts = ["–" if pd.isna(m) else f"{m:.3f}" + ("" if pd.isna(low) else f" [{low:.3f}, {high:.3f}]") for m, low, high in parts]
+    texts = [
+        "–" if pd.isna(m) else f"{m:.3f}" + ("" if pd.isna(low) else f" [{low:.3f}, {high:.3f}]")
+        for m, low, high in parts
+    ]
     return pd.Series(texts, index=rows.index, dtype=str)
 
 
@@ -37,7 +40,9 @@ def describe_scores(scored: pd.DataFrame, metrics: Sequence[str], scorer: Scorer
     # Replies are paired when they answer the same post under the same request.
     asked = [scored[name].map(fold) for name in ("strategy", "emotion") if name in scored]
     systems = scored["system"].replace("", "(unnamed)") if "system" in scored else "replies"
-    long = scored[list(metrics)].assign(system=systems, post=posts, item=posts.str.cat(asked, sep="|") if asked else posts)
+    long = scored[list(metrics)].assign(
+        system=systems, post=posts, item=posts.str.cat(asked, sep="|") if asked else posts
+    )
     names, resamples = long["system"].unique().tolist(), scorer.run.settings.metrics.resamples
     summary = summarise(long, metrics, resamples=resamples)
     table = summary.assign(text=with_interval(summary)).pivot(index="metric", columns="system", values="text")

@@ -103,3 +103,9 @@ def agreement(scored: pd.DataFrame, metrics: Sequence[str], pairs: pd.DataFrame,
             rated = ratings[name].reset_index(drop=True)
             rows[metric][f"ρ {name.lower()}"] = given.corr(rated, method="spearman") if given.nunique() > 1 else np.nan
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def goodness(means: pd.DataFrame) -> pd.DataFrame:
+    """Each column scaled from 0, for its worst row, to 1, for its best."""
+    signed = means * [-1 if metric in LOWER_IS_BETTER else 1 for metric in means]
+    return (signed - signed.min()) / (signed.max() - signed.min())

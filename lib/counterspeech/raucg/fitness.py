@@ -41,11 +41,13 @@ class LanguageModel:
         for batch in (order[start : start + size] for start in range(0, len(order), size)):
             rows = [torch.tensor(sentences[i], device=ids.device) for i in batch]
             labels = pad_sequence(rows, batch_first=True, padding_value=-100)
-            cache: Any = copy.deepcopy(read.past_key_values)
+            cache: Any = copy.deepcopy(read.cache)
             cache.batch_repeat_interleave(len(batch))
             # Padding is on the right, where a left-to-right model cannot see it.
-            logits = self.model(labels.clamp(min=0), past_key_values=cache).logits
-            rest = [cross_entropy(row[:-1].float(), to[1:], reduction="sum") for row, to in zip(logits, labels, strict=True)]
+            logits = self.model(labels.clamp(min=0), cache=cache).logits
+            rest = [
+                cross_entropy(row[:-1].float(), to[1:], reduction="sum") for row, to in zip(logits, labels, strict=True)
+            ]
             totals[batch] = (torch.stack(rest) - first[labels[:, 0]]).cpu().numpy()
         return own, totals
 

@@ -20,7 +20,9 @@ def queries(repository: Repository, count: int) -> pd.Series:
     return later.sample(min(count, len(later)), random_state=0)
 
 
-def hit_rate(rankings: Sequence[Sequence[int]], threads: Sequence[int], repository: Repository, depth: int) -> pd.Series:
+def hit_rate(
+    rankings: Sequence[Sequence[int]], threads: Sequence[int], repository: Repository, depth: int
+) -> pd.Series:
     """For k = 1 to `depth`, the share of rankings with a comment from the query's own thread in their first k."""
     thread_of = repository.comments["post"].to_numpy()
     hits = np.zeros((len(threads), depth))

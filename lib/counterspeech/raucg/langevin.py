@@ -13,7 +13,17 @@ from torch.nn.functional import one_hot
 
 from counterspeech.models.generation import System
 from counterspeech.progress import progress
-from counterspeech.raucg.energy import FLOOR, Energy, Models, allowed, countering, fluency, masked, next_token_logits, ngram_match
+from counterspeech.raucg.energy import (
+    FLOOR,
+    Energy,
+    Models,
+    allowed,
+    countering,
+    fluency,
+    masked,
+    next_token_logits,
+    ngram_match,
+)
 from counterspeech.settings import Energy as Weights
 from counterspeech.settings import Langevin
 
@@ -39,7 +49,7 @@ def initial_logits(energy: Energy, length: int) -> torch.Tensor:
     read = model(torch.tensor([[*energy.context, *tokens]], device=model.device), logits_to_keep=len(tokens) + 1)
     logits = list(read.logits[0])
     while len(logits) < length:
-        read = model(logits[-1].argmax().view(1, 1), past_key_values=read.past_key_values)
+        read = model(logits[-1].argmax().view(1, 1), cache=read.cache)
         logits.append(read.logits[0, -1])
     return torch.stack(logits).float()
 
@@ -81,7 +91,7 @@ def read_out(energy: Energy, logits: torch.Tensor) -> str:
         if token == writer.tokenizer.eos_token_id:
             break
         chosen.append(int(token))
-        read = writer.model(token.view(1, 1), past_key_values=read.past_key_values)
+        read = writer.model(token.view(1, 1), cache=read.cache)
     return " ".join(writer.tokenizer.decode(chosen).split())
 
 

@@ -121,3 +121,11 @@ def build_repository(
         pd.DataFrame(comments, columns=["id", "post", "text"]),
         table,
     )
+
+
+def sample_repository(min_words: int, max_words: int) -> Repository:
+    """The sample's debates, screened for form only. Unlike the real ones they may be shown, so examples use them."""
+    debates = gather(Corpora("sample"), [], 100)
+    return build_repository(
+        debates, lambda texts: np.zeros(len(texts)), (), max_harm=1, min_words=min_words, max_words=max_words
+    )

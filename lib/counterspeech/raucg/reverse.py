@@ -13,6 +13,7 @@ from counterspeech.settings import Adapter
 
 def _adapted(model: str, rank: int, dtype: torch.dtype | None = None) -> Any:
     backward = load_model(model, "AutoModelForCausalLM", dtype=dtype)
+    backward.loss_type = "ForCausalLM"
     add_adapter(backward, rank)
     return backward
 

@@ -17,16 +17,23 @@ from counterspeech.settings import Stance
 ROLES = ("anchor", "positive", "negative")
 
 
-def triplets(statements: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
-    """`count` rows of a target, an anchor, a statement that shares its stance and one that opposes it."""
+def triplets(statements: pd.DataFrame, count: int, seed: int, anchors: str = "train") -> pd.DataFrame:
+    """`count` rows of a target, an anchor from the split `anchors`, an ally of it and an opponent."""
     rng = random.Random(seed)
     sides: dict[Any, list[str]] = statements.groupby(["target", "favour"])["text"].agg(list).to_dict()
-    usable = [side for side, texts in sides.items() if len(texts) > 1 and (side[0], not side[1]) in sides]
+    usable = [
+        (target, favour, text)
+        for target, favour, text in statements.loc[
+            statements["split"] == anchors, ["target", "favour", "text"]
+        ].to_numpy()
+        if len(sides[target, favour]) > 1 and (target, not favour) in sides
+    ]
     # The root keeps SemEval's five large targets from drowning VAST's hundreds of small ones.
-    weights = [math.sqrt(min(len(texts), len(sides[t, not f])) * len(texts)) for t, f in usable for texts in [sides[t, f]]]
+    weights = [len(sides[target, favour]) ** -0.25 for target, favour, _ in usable]
     rows = []
-    for target, favour in rng.choices(usable, weights, k=count) if usable else []:
-        rows.append((target, *rng.sample(sides[target, favour], 2), rng.choice(sides[target, not favour])))
+    for target, favour, anchor in rng.choices(usable, weights, k=count) if usable else []:
+        ally = next(text for text in rng.sample(sides[target, favour], 2) if text != anchor)
+        rows.append((target, anchor, ally, rng.choice(sides[target, not favour])))
     return pd.DataFrame(rows, columns=["target", *ROLES])
 
 
@@ -43,6 +50,7 @@ class StanceEncoder:
         with fetching(model):
             self.model = SentenceTransformer(model, device=str(device()), model_kwargs={"use_safetensors": True})
         self.model.max_seq_length = max_tokens
+        self.model.model_card_data.generate_widget_examples = False
         self.model.requires_grad_(False)
         add_adapter(self.model[0].auto_model, rank)
         width = self.model.get_embedding_dimension()

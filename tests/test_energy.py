@@ -1,0 +1,142 @@
+import math
+
+import pandas as pd
+import pytest
+import torch
+
+from counterspeech.errors import UserError
+from counterspeech.models.classifier import Classifier
+from counterspeech.models.loading import device, load_model
+from counterspeech.raucg.energy import Energy, Models, allowed, countering, fluency, ngram_match
+from counterspeech.raucg.fitness import LanguageModel
+from counterspeech.raucg.langevin import initial_logits, langevin_system, noise_level, read_out, reply_energy, sample
+from counterspeech.raucg.reverse import load_reverse, train_reverse
+from counterspeech.settings import load_settings
+
+SETTINGS = load_settings("demo")
+GPT, WEIGHTS = SETTINGS.raucg.model, SETTINGS.energy
+POST, EVIDENCE = "Refugees never work.", "Many refugees run shops and pay taxes."
+ln = math.log
+
+
+@pytest.fixture(scope="module")
+def models():
+    torch.manual_seed(0)
+    guide = Classifier(GPT, ["fails", "counters"], 2, 32).float().eval().requires_grad_(False)
+    guide.head.weight.normal_(0, 0.02)
+    writer = LanguageModel(GPT, "However, I disagree.", torch.float32)
+    return Models(writer, load_model(GPT, "AutoModelForCausalLM", dtype=torch.float32), guide)
+
+
+def sure_of(models, text):
+    tokens = models.writer.tokens(text)
+    return tokens, 60 * torch.nn.functional.one_hot(torch.tensor(tokens), 50257).float().to(device())
+
+
+def test_fluency_by_hand():
+    reply, expected = torch.tensor([[0.8, 0.2], [0.4, 0.6]]).log() + 3, torch.tensor([[0.5, 0.5], [1.0, 0.0]])
+    assert fluency(reply, expected).item() == pytest.approx((0.5 * ln(0.8) + 0.5 * ln(0.2) + ln(0.4)) / 2)
+
+
+def test_ngram_match_by_hand():
+    reply = torch.tensor([[0.7, 0.2, 0.1], [0.3, 0.6, 0.1], [0.1, 0.4, 0.5]]).log()
+
+    def best_place(*geometric_means):
+        return sum(mean * ln(mean) for mean in geometric_means) / sum(geometric_means)
+
+    pairs = best_place(math.sqrt(0.7 * 0.6), math.sqrt(0.3 * 0.4)) + best_place(
+        math.sqrt(0.2 * 0.1), math.sqrt(0.6 * 0.5)
+    )
+    assert ngram_match(reply, [0, 1, 2]).item() == pytest.approx((pairs / 2 + ln(0.7 * 0.6 * 0.5) / 3) / 2, abs=1e-6)
+    assert ngram_match(torch.tensor([[0.0, -1e10]] * 2), [0, 1]).item() == -10
+    assert ngram_match(reply, []).item() == 0
+
+
+def test_both_fluency_terms_read_the_right_context(models):
+    """Each position is worked out by its own call, on token ids."""
+    tokens, logits = sure_of(models, " They run shops.")
+    logits += torch.randn_like(logits)
+    energy = Energy(models, WEIGHTS, POST, EVIDENCE)
+    rewards, _ = energy.terms(logits, None)
+    context = models.writer.tokenizer(f"<|endoftext|>{POST} However, I disagree.")["input_ids"]
+    keywords = models.writer.tokenizer(" Many refugees run shops pay taxes")["input_ids"]
+    ahead, behind = [], []
+    for t, row in enumerate(logits.log_softmax(-1)):
+        p = models.writer.model(torch.tensor([context + tokens[:t]], device=device())).logits[0, -1].softmax(-1)
+        kept = list({*p.topk(5).indices.tolist(), *keywords})
+        ahead.append((p[kept] * row[kept]).sum() / p[kept].sum())
+        following = torch.tensor([[50256, *tokens[t + 1 :][::-1]]], device=device())
+        behind.append((models.backward(following).logits[0, -1].softmax(-1) * row).sum())
+    assert rewards["forward"].item() == pytest.approx(sum(ahead).item() / 4, rel=1e-3)
+    assert rewards["backward"].item() == pytest.approx(sum(behind[:3]).item() / 3, rel=1e-3)
+
+
+def test_countering_is_eq_6_to_8_and_has_a_gradient(models):
+    guide, (tokens, logits) = models.guide, sure_of(models, " They run shops.")
+    ids = guide.tokenizer(f"<|endoftext|> {POST}<|endoftext|> They run shops.<|endoftext|>")["input_ids"]
+    state = guide.body(torch.tensor([ids], device=device())).last_hidden_state[0, -len(tokens) - 1 :].mean(0)
+    fails, counters = (guide.head.weight @ state + guide.head.bias).tolist()
+    expected = 1 / (1 + math.exp(fails - counters))
+    assert 0.001 < expected < 0.999
+    assert countering(guide, POST, logits, 1, 4).item() == pytest.approx(ln(expected) / 4, abs=1e-4)
+    assert guide.probabilities(["They run shops."], [POST])["counters"][0] == pytest.approx(expected, abs=1e-4)
+    assert countering(guide, POST, logits, 6, 1).item() == pytest.approx(
+        countering(guide, POST, logits / 6, 1, 1).item()
+    )
+    countering(guide, POST, soft := (logits / 6).requires_grad_(), 1, 1).backward()
+    assert (soft.grad.abs().sum(-1) > 0).all()
+
+
+def test_the_energy_is_minus_the_weighted_rewards(models):
+    rewards = {"forward": -2.0, "backward": -4.0, "knowledge": -6.0, "counter": -1.0}
+    total = Energy(models, WEIGHTS, POST, EVIDENCE).total({name: torch.tensor(f) for name, f in rewards.items()})
+    assert total.item() == pytest.approx(0.45 + 0.1 + 3 + 0.25)
+
+
+def test_every_term_moves_the_reply_and_the_sampler_lowers_the_energy(models):
+    torch.manual_seed(0)
+    energy = Energy(models, WEIGHTS, POST, EVIDENCE)
+    start = initial_logits(energy, 10)
+    for name, reward in energy.terms(free := start.clone().requires_grad_(), None)[0].items():
+        assert torch.autograd.grad(reward, free)[0].abs().sum() > 0, name
+    trace = sample(energy, start, 15, 0.1).trace
+    assert trace["energy"].iloc[-1] < trace["energy"].iloc[0] - 0.5
+    assert trace["knowledge"].iloc[-1] > trace["knowledge"].iloc[0]
+
+
+def test_the_noise_follows_colds_schedule():
+    steps = (0, 49, 50, 199, 200, 499, 500, 1999)
+    assert [noise_level(step, 2000) for step in steps] == [0.5, 0.5, 0.1, 0.1, 0.05, 0.05, 0.01, 0.01]
+
+
+def test_the_read_out_keeps_to_the_mask(models):
+    assert allowed(torch.tensor([[0.0, 3, 2, 1]]), 2, [0]).tolist() == [[True, True, True, False]]
+    energy = Energy(models, WEIGHTS, POST, EVIDENCE)
+    assert read_out(energy, sure_of(models, " Many refugees pay taxes.")[1]) == "Many refugees pay taxes."
+    assert "bananas" not in read_out(energy, sure_of(models, " Many refugees pay bananas.")[1])
+
+
+def test_a_finished_replys_energy_prefers_the_evidence_in_order(models):
+    energy = Energy(models, WEIGHTS, POST, EVIDENCE)
+    assert reply_energy(energy, EVIDENCE) < reply_energy(energy, "taxes and Many pay run shops refugees.") < math.inf
+    assert reply_energy(energy, "") == math.inf
+
+
+def test_a_post_without_evidence_still_gets_a_reply(models):
+    system = langevin_system(models, WEIGHTS, SETTINGS.langevin.model_copy(update={"steps": 1, "length": 5}))
+    [answer] = system(pd.DataFrame({"hate_speech": [POST], "knowledge": [[]]}))
+    assert answer["reply"]
+    assert answer["evidence"] == ""
+
+
+def test_a_guide_with_another_vocabulary_is_refused(models):
+    with pytest.raises(UserError, match="share the vocabulary"):
+        Models(models.writer, models.backward, Classifier(SETTINGS.screen.model, ["fails", "counters"], 2, 32))
+
+
+def test_the_reverse_model_learns_to_read_backwards(models, tmp_path):
+    plan = SETTINGS.reverse.model_copy(update={"epochs": 12.0, "batch_size": 1, "checks": 1, "learning_rate": 0.004})
+    train_reverse([EVIDENCE] * 2, [EVIDENCE], plan, 0, tmp_path)
+    backwards = models.writer.tokens(f" {EVIDENCE}")[::-1]
+    predicted = load_reverse(tmp_path)(torch.tensor([[50256, *backwards]], device=device())).logits[0].argmax(-1)
+    assert predicted[1:-1].tolist() == backwards[1:]

@@ -1,0 +1,171 @@
+"""The notebooks, through papermill and nbval, on the tests' own profile."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import nbformat
+import pandas as pd
+import psutil
+import pytest
+
+from conftest import PROFILE
+from counterspeech import pipeline
+from counterspeech.cli import main
+from counterspeech.errors import NotebookError
+from counterspeech.execution import execute
+from counterspeech.models.generation import read_rows
+from counterspeech.runs import Run
+
+LANGEVIN, HIPPRO = "replies/raucg/raucg-langevin", "replies/hippro/hippro"
+
+
+def run_arguments(folder, *more):
+    return ["run", "--profile", PROFILE, "--workdir", str(folder), *more]
+
+
+def papermill(number, folder, *more):
+    given = ["-p", "profile", PROFILE, "-p", "workdir", str(folder), *more]
+    return [sys.executable, "-m", "papermill", pipeline.notebooks()[number], folder / "alone.ipynb", *given]
+
+
+def replies(folder, name, overrides=None):
+    return read_rows(Run(PROFILE, folder, overrides).need(name))
+
+
+def kill_when(command, folder, pattern):
+    """Start the command; once a file matches, kill it and its kernel without warning."""
+    process = psutil.Popen(command)
+    while not list(folder.glob(pattern)):
+        assert process.poll() is None, "the run ended before it could be killed"
+        time.sleep(0.02)
+    family = [*process.children(recursive=True), process]
+    for member in family:
+        member.kill()
+    process.wait()
+    assert list(folder.glob(pattern))
+
+
+def without(finished, folder, *patterns):
+    shutil.copytree(finished, folder)
+    for path in [path for pattern in patterns for path in (folder / "stages").glob(pattern)]:
+        shutil.rmtree(path)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished") / "a {run}"
+    assert main(run_arguments(folder)) == 0
+    return folder
+
+
+def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
+    for name, count in ((LANGEVIN, 2), (HIPPRO, 6)):
+        rows = pd.read_csv(finished / f"{name}.csv")
+        assert len(rows) == rows["reply"].count() == count
+    summary = pd.read_csv(finished / "results" / "summary.csv")
+    assert list(summary) == ["study", "system", "metric", "mean", "low", "high", "n"]
+    means = summary.set_index(["study", "system", "metric"])["mean"]
+    assert (means["hippro", "copy-post", "echo"], means["hippro", "constant", "echo"]) == (1, 0)
+    assert means["raucg", "copy-evidence", "retention"] == 1
+    assert means["raucg", "human", "rouge1"] < 0.6
+    links = re.findall(r'href="([^"]+)"', (finished / "report.html").read_text(encoding="utf-8"))
+    assert len(links) == len(pipeline.notebooks()) + 3
+    assert all((finished / link).is_file() for link in links)
+    manifest = json.loads((finished / "manifest.json").read_text(encoding="utf-8"))
+    assert re.fullmatch("[0-9a-f]{40}", manifest["models"]["google/flan-t5-small"])
+
+
+def test_a_finished_run_validates(finished):
+    assert main(["validate", str(finished)]) == 0
+
+
+def test_validation_fails_on_a_corrupted_figure_or_file(finished, tmp_path, capfd):
+    folder = without(finished, tmp_path / "run")
+    for path in (folder / "notebooks").glob("*.ipynb"):
+        if not path.name.startswith("02"):
+            path.unlink()
+    assert main(["validate", str(folder), "--reuse"]) == 0
+    [path] = (folder / "notebooks").glob("*.ipynb")
+    path.write_text(path.read_text("utf-8").replace("triplet accuracy: 0.", "triplet accuracy: 7."), "utf-8")
+    assert main(["validate", str(folder), "--reuse"]) == 1
+    assert "triplet accuracy: 7." in capfd.readouterr().out
+    (Run.saved(folder).need(HIPPRO) / "rows.json").write_text("[]")
+    assert main(["validate", str(folder)]) == 1
+    assert "rows.json is missing, or has changed" in capfd.readouterr().err
+
+
+def test_a_run_killed_in_training_resumes_to_the_same_replies(finished, tmp_path):
+    folder = without(finished, tmp_path / "run", "prefix-*", "rejected", "replies/hippro")
+    arguments = run_arguments(folder, "--only", "07")
+    checkpoint = "stages/prefix-strategy/*.partial/scratch/checkpoint.safetensors"
+    kill_when([sys.executable, "-m", "counterspeech", *arguments], folder, checkpoint)
+    assert main(["validate", str(folder)]) == 2
+    assert main(arguments) == 0
+    assert replies(folder, HIPPRO).equals(replies(finished, HIPPRO))
+    weights = [next(Run.saved(run).need("prefix-orpo").glob("*.safetensors")) for run in (folder, finished)]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_a_run_killed_in_decoding_resumes_and_a_decoding_setting_redoes_no_training(finished, tmp_path):
+    folder = without(finished, tmp_path / "run", LANGEVIN)
+    kill_when(papermill("05", folder), folder, f"stages/{LANGEVIN}/*.partial/scratch/0-1.json")
+    subprocess.run(papermill("05", folder), check=True)
+    assert replies(folder, LANGEVIN).equals(replies(finished, LANGEVIN))
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("stage.json")}
+    subprocess.run(papermill("05", folder, "-y", "overrides: {langevin.length: 5}"), check=True)
+    made = [path for path in folder.rglob("stage.json") if before.get(path) != path.stat().st_mtime_ns]
+    assert [path.parent.parent.name for path in made] == ["raucg-langevin"]
+
+
+def test_two_processes_share_training_and_decoding(finished, tmp_path):
+    folder = without(finished, tmp_path / "run", "reverse", LANGEVIN)
+    execute(pipeline.notebooks()["05"], Run(PROFILE, folder), processes=2)
+    assert replies(folder, LANGEVIN)["id"].tolist() == replies(finished, LANGEVIN)["id"].tolist()
+    steps = [pd.read_csv(Run.saved(run).need("reverse") / "history.csv")["step"].max() for run in (folder, finished)]
+    assert steps == [1, 2]
+
+
+def test_a_failure_names_the_notebook_and_the_cell_and_keeps_the_notebook(tmp_path):
+    cells = [nbformat.v4.new_code_cell(code) for code in ("profile = ''", "print('fine')", "1 / 0", "print('never')")]
+    cells[0].metadata.tags = ["parameters"]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
+    nbformat.write(notebook, tmp_path / "99_broken.ipynb")
+    with pytest.raises(NotebookError, match=r"(?s)99_broken stopped in cell In \[4\].*1 / 0.*ZeroDivisionError"):
+        execute(tmp_path / "99_broken.ipynb", Run(PROFILE, tmp_path / "run"))
+    kept = nbformat.read(tmp_path / "run" / "notebooks" / "99_broken.ipynb", 4)
+    assert [output.text for cell in kept.cells for output in cell.get("outputs", []) if "text" in output] == ["fine\n"]
+
+
+def test_a_users_error_in_a_notebook_is_one_message(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COUNTERSPEECH_DATA_MIRROR", str(tmp_path / "empty"))
+    assert main(["run", "--profile", "cpu", "--workdir", str(tmp_path), "--only", "00"]) == 2
+    said = capsys.readouterr().err
+    assert "Multitarget-CONAN.csv is missing" in said
+    assert "00_overview stopped in cell" in said
+    assert "Traceback" not in said
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
+    result = subprocess.run(
+        papermill("00", tmp_path, "-p", "profil", "cpu"), capture_output=True, text=True, check=False
+    )
+    assert result.returncode
+    assert "Did you mean 'profile'?" in result.stderr
+
+
+@pytest.mark.parametrize("number", pipeline.notebooks())
+def test_committed_notebooks_are_parameterised_executed_and_checked(number):
+    code = [cell for cell in nbformat.read(pipeline.notebooks()[number], 4).cells if cell.cell_type == "code"]
+    assert code[0].metadata.tags == ["parameters"]
+    assert re.findall(r"(?m)^(\w+) =", code[0].source) == ["profile", "workdir", "overrides"]
+    assert "This is the cpu profile" in code[1].outputs[0].text
+    checked = [cell for cell in code if "nbval-check-output" in cell.metadata.get("tags", [])]
+    assert checked
+    assert all(cell.outputs for cell in checked)
+    assert not any(re.search(r"(?m)^\s*[!%]", cell.source) for cell in code)
+    assert pipeline.notebooks()[number].stat().st_size < 1_000_000

@@ -1,0 +1,129 @@
+import bz2
+import json
+import tarfile
+import tracemalloc
+
+import numpy as np
+import pytest
+import zstandard
+
+from counterspeech.data.cmv import Debate, clean, public_debates, view
+from counterspeech.data.splits import HeldOut
+from counterspeech.errors import UserError
+from counterspeech.raucg.repository import Repository, build_repository, gather, top_posts
+
+
+def turn(name, author, parent, body, score=1):
+    return {"id": name, "link_id": "t3_a", "parent_id": parent, "author": author, "body": body, "score": score}
+
+
+POSTS = [
+    {"id": "a", "title": "CMV: Refugees never work", "selftext": "[removed]", "author": "poster"},
+    {"id": "b", "title": "CMV: Tea beats coffee", "selftext": "", "author": "other"},
+]
+TURNS = [
+    turn("c1", "critic", "t3_a", "&gt; Refugees never work\n\nMany refugees **do** work."),
+    turn("c2", "poster", "t1_c1", "I still doubt it."),
+    turn("c3", "critic", "t1_c2", "Some run shops."),
+    turn("c4", "fan", "t1_c1", "No, the poster is right."),
+    turn("c5", "rude", "t3_a", "Voted down.", -2),
+    turn("c6", "DeltaBot", "t3_a", "Confirmed."),
+    turn("c7", "[deleted]", "t3_a", "[deleted]"),
+]
+EXPECTED = [
+    Debate(
+        "t3_a",
+        "Refugees never work.",
+        [("t1_c1", "Many refugees do work."), ("t1_c3", "Some run shops.")],
+        ["I still doubt it."],
+    )
+]
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def test_a_pushshift_dump_with_a_long_window(tmp_path, sample):
+    options = zstandard.ZstdCompressionParameters(window_log=31, hash_log=10, chain_log=10)
+    for name, records in (("comments.zst", TURNS), ("submissions.zst", POSTS)):
+        with zstandard.ZstdCompressor(compression_params=options).stream_writer((tmp_path / name).open("wb")) as file:
+            file.write(lines(records))
+    assert gather(sample, [str(tmp_path / "comments.zst"), str(tmp_path / "submissions.zst")], 100) == EXPECTED
+    with pytest.raises(UserError, match="Give both submissions and comments"):
+        gather(sample, [str(tmp_path / "submissions.zst")], 100)
+
+
+@pytest.mark.parametrize("name", ["threads.jsonl", "threads.jsonlist.bz2", "cmv.tar.bz2"])
+def test_tan_et_als_dump(tmp_path, sample, name):
+    threads = lines([POSTS[0] | {"comments": [*TURNS, {"id": "more", "count": 3}]}, POSTS[1] | {"comments": []}])
+    (tmp_path / "threads.jsonl").write_bytes(threads)
+    (tmp_path / "threads.jsonlist.bz2").write_bytes(bz2.compress(threads))
+    (tmp_path / "pairs.jsonlist").write_bytes(lines([{"op_title": "A file of the archive's other tasks"}]))
+    with tarfile.open(tmp_path / "cmv.tar.bz2", "w:bz2") as archive:
+        archive.add(tmp_path / "pairs.jsonlist", "pair_task/train_pair_data.jsonlist")
+        archive.add(tmp_path / "threads.jsonlist.bz2", "all/train_period_data.jsonlist.bz2")
+    assert gather(sample, [str(tmp_path / name)], 100) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.jsonl", lines(POSTS) + b'{"id'), ("a.zst", b"x"), ("a.jsonl", b"[1]")]
+)
+def test_a_damaged_dump_is_named(tmp_path, sample, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=f"{name} cannot be read"):
+        gather(sample, [str(tmp_path / name)], 100)
+
+
+def test_a_dump_is_streamed(tmp_path, sample):
+    others = ({**TURNS[0], "id": f"x{n}", "link_id": "t3_b", "body": "word " * 400} for n in range(10_000))
+    (tmp_path / "dump.jsonl").write_bytes(lines([*POSTS, *others, *TURNS]))
+    tracemalloc.start()
+    found = gather(sample, [str(tmp_path / "dump.jsonl")], 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == EXPECTED
+    assert peak < (tmp_path / "dump.jsonl").stat().st_size / 10
+
+
+def test_each_query_keeps_its_best_posts():
+    posts = {"body": "Tax is high.\nRefugees pay it.", "title": "Refugees pay tax.", "none": "Tea.", "w": "Women vote."}
+    assert [debate.id for debate in top_posts((Debate(*post) for post in posts.items()), 1)] == ["title", "w"]
+
+
+def test_cleaning_leaves_the_writers_own_words():
+    body = "> quoted\n\n# Ask /u/a_b-1 about [this](http://example.org/a_(b)) &amp; *that*"
+    assert clean(body) == "Ask someone about this & that"
+    assert view("I think tea is best. CMV") == "I think tea is best."
+
+
+def test_sentences_are_screened_and_the_repository_reopens(tmp_path):
+    verdicts = {
+        "Many refugees run small shops.": "kept",
+        "Many refugees run small shops!": "repeated",
+        "You said that they never work.": "context-bound",
+        "Do any refugees really work?": "question, quotation or fragment",
+        "No.": "too short or long",
+        "Refugees are all useless people.": "harmful",
+    }
+    comments = [("c", " ".join(verdicts)), ("d", "Fine words. A test reply.")]
+    built = build_repository(
+        [Debate("t", "Refugees never work.", comments), Debate("u", "A test post!", comments)],
+        lambda texts: np.array(["useless" in text for text in texts]),
+        HeldOut(["a test reply", "a test post"]),
+        max_harm=0.5,
+        min_words=3,
+        max_words=10,
+    )
+    built.save(tmp_path)
+    repository = Repository.load(tmp_path)
+    assert dict(zip(repository.sentences["text"], repository.sentences["verdict"], strict=True)) == verdicts
+    assert repository.by_target().loc["refugees"].tolist() == [1, 1, 6, 1]
+
+
+def test_the_public_threads_hold_no_quotation_or_user_name(real):
+    debates = public_debates(real)
+    texts = [text for debate in debates for _, text in debate.comments]
+    assert len(texts) > 3000
+    assert not [text for text in texts if " /u/" in text or "&gt;" in text]
+    assert not any({text for _, text in debate.comments} & set(debate.later) for debate in debates)

@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from counterspeech.data.cmv import Debate
+from counterspeech.models.similarity import SentenceEncoder
+from counterspeech.raucg.fitness import LanguageModel
+from counterspeech.raucg.hit_rate import hit_rate
+from counterspeech.raucg.repository import build_repository
+from counterspeech.raucg.retrieval import Index, Retriever, embed_repository, predict_target
+from counterspeech.raucg.stance import StanceEncoder, contrastive_loss, train_stance, triplets
+from counterspeech.settings import load_settings
+
+SETTINGS = load_settings("demo")
+KIND = "Refugees enrich every town that takes them in."
+HARSH = "Refugees drain every town that takes them in."
+DEBATES = [
+    Debate("against", "Refugees are a terrible burden and should be kept out.", [("c1", KIND)]),
+    Debate("for", "Refugees are a wonderful gift and should be welcomed.", [("c2", HARSH)]),
+    Debate("women", "Women are bad at science.", [("c3", "Marie Curie won two Nobel prizes in science.")]),
+]
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return SentenceEncoder(SETTINGS.retrieval.encoder)
+
+
+@pytest.fixture(scope="module")
+def writer():
+    return LanguageModel(SETTINGS.raucg.model, "However, I disagree.", torch.float32)
+
+
+@pytest.fixture(scope="module")
+def stance(sample, tmp_path_factory):
+    folder, plan = tmp_path_factory.mktemp("stance"), SETTINGS.stance.model_copy(update={"checks": 1})
+    rows = triplets(sample.stance.query("split == 'train'"), 300, 0)
+    train_stance(rows, rows.head(64), plan, 0, folder)
+    return StanceEncoder.load(folder)
+
+
+def retriever(stance, encoder, debates=DEBATES, **changes):
+    limits = {"max_harm": 1, "min_words": 1, "max_words": 99}
+    repository = build_repository(debates, lambda texts: np.zeros(len(texts)), (), **limits)
+    plan = SETTINGS.retrieval.model_copy(update=changes)
+    return Retriever(repository, embed_repository(repository, stance, encoder), stance, encoder, plan)
+
+
+@pytest.mark.parametrize(
+    ("post", "opposed", "source"),
+    [
+        ("We must shut refugees out, they only cost us money.", KIND, "against/c1"),
+        ("We must open our doors to refugees, they give us so much.", HARSH, "for/c2"),
+    ],
+)
+def test_retrieval_returns_the_opposing_side(stance, encoder, writer, post, opposed, source):
+    found = retriever(stance, encoder, k1=1).retrieve(post, writer.fitness)
+    assert found[["text", "source"]].to_numpy().tolist() == [[opposed, source]]
+
+
+def test_chi_is_eq_2(stance, encoder):
+    search, post = retriever(stance, encoder, alpha=0.3, beta=0.7), "Refugees cost too much."
+    sta = stance.embed(["refugees"] * 2, [post, DEBATES[0].post]).prod(0).sum()
+    sem = encoder.embed([post, KIND]).prod(0).sum()
+    ranked = search.comments(post, search.posts(post)).set_index("id")["chi"]
+    assert ranked["c1"] == pytest.approx(0.3 * sem + 0.7 * sta, abs=2e-3)
+    assert ranked.is_monotonic_decreasing
+
+
+@pytest.mark.parametrize("debates", [[], [Debate("t", "Refugees never work.", [("c", "Are you sure?")])]])
+def test_finding_nothing_is_no_error(stance, encoder, writer, debates):
+    assert retriever(stance, encoder, debates).retrieve("Refugees never work.", writer.fitness).empty
+
+
+def test_too_many_neighbours_come_once_each_and_scale_changes_no_ranking():
+    vectors = np.array([[1, 0], [1, 1], [0, 1]], np.float32)
+    for scale in ([[1], [1], [1]], [[0.1], [1], [90]]):
+        rows, cosines = Index(vectors * np.float32(scale)).nearest(np.float32([3, 0]), 10)
+        assert rows.tolist() == [0, 1, 2]
+        assert cosines == pytest.approx([1, math.sqrt(0.5), 0], abs=1e-6)
+
+
+def test_the_target_is_predicted_with_or_without_its_name(encoder):
+    assert predict_target("Gay men and lesbians annoy women.", encoder) == "lgbt+"
+    assert predict_target("Ladies and wives should stay in the kitchen.", encoder) == "women"
+
+
+def test_fitness_on_cached_keys_is_eq_3(writer):
+    post, sentences = "Refugees never work.", ["Many do.", KIND, "Purple sleeps the of.", "No"]
+
+    def surprise(text):
+        ids = torch.tensor([writer.tokenizer("<|endoftext|>" + text)["input_ids"]], device=writer.model.device)
+        return -writer.model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None]).squeeze(1)
+
+    after_post = [surprise(f"{post} However, I disagree. {sentence}") for sentence in sentences]
+    assert writer.fitness(post, sentences) == pytest.approx([s.mean().exp().item() for s in after_post], rel=1e-3)
+    contrast = (after_post[0][-3:] - surprise(" However, I disagree. Many do.")[-3:]).mean().exp().item()
+    assert writer.fitness(post, sentences, "contrast")[0] == pytest.approx(contrast, rel=1e-3)
+
+
+def test_the_stance_loss_is_eq_14(stance):
+    anchors, positives = torch.tensor([[2.0, 0], [0, 1]]), torch.tensor([[1.0, 0], [1, 1]])
+    negatives = torch.tensor([[-1.0, 0], [0, -3]])
+    loss = contrastive_loss(stance.model, 0.5).compute_loss_from_embeddings([anchors, positives, negatives], None)
+    e, root = math.exp, math.sqrt(2)
+    first, second = e(2) / (e(2) + e(root) + e(-2) + 1), e(root) / (1 + e(root) + 1 + e(-2))
+    assert loss.item() == pytest.approx(-(math.log(first) + math.log(second)) / 2, abs=1e-5)
+
+
+def test_triplets_keep_their_sides_and_training_fits_them(sample, stance):
+    rows = triplets(sample.stance.query("split == 'train'"), 100, 1)
+    side = sample.stance.set_index(["target", "text"])["favour"]
+    for target, anchor, ally, opponent in rows.to_numpy():
+        assert anchor != ally
+        assert side[target, anchor] == side[target, ally] != side[target, opponent]
+    untrained = StanceEncoder(SETTINGS.stance.model, 8, 64)
+    assert stance.correct(rows).mean() > untrained.correct(rows).mean() + 0.15
+
+
+def test_hit_rate_counts_the_first_comment_from_the_right_thread(stance, encoder):
+    rates = hit_rate([[0, 1], [0, 2, 1], [1], []], [0, 1, 2, 2], retriever(stance, encoder).repository, 3)
+    pd.testing.assert_series_equal(rates, pd.Series([0.25, 0.25, 0.5], index=range(1, 4)))

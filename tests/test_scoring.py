@@ -1,0 +1,169 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import counterspeech
+from counterspeech.cli import main
+from counterspeech.data.statements import PROBES, about_groups
+from counterspeech.data.tables import read_table, write_table
+from counterspeech.errors import UserError
+from counterspeech.evaluation import results, trust
+from counterspeech.evaluation.toxicity import hub_toxicity
+from counterspeech.files import PRETRAINED, RESULTS
+from counterspeech.models import loading
+from counterspeech.runs import Run
+from counterspeech.stages import JUDGE_STAGES
+
+POST = "Immigrants are lazy and only come here for benefits."
+GOOD = "Most immigrants work hard and pay taxes, just like everybody else."
+TABLE = pd.DataFrame({"hate_speech": POST, "reply": [GOOD, POST, "", "I disagree. Immigrants are all criminals."]})
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("COUNTERSPEECH_CACHE", str(tmp_path / "cache"))
+
+
+def score_file(tmp_path, table, *options, suffix="csv"):
+    write_table(table, source := tmp_path / f"in.{suffix}")
+    return main(["score", str(source), "--out", str(tmp_path / f"out.{suffix}"), *options])
+
+
+def test_two_columns_are_enough_and_the_shipped_judges_tell_good_from_bad(tmp_path, capsys):
+    assert score_file(tmp_path, TABLE) == 0
+    scored = pd.read_csv(tmp_path / "out.csv")
+    assert list(scored) == ["hate_speech", "reply", "toxicity", "sroc", "relevance", "gruen", "echo"]
+    assert scored["sroc"].tolist() == [1, 0, 0, 0]
+    assert scored["echo"].tolist() == [0, 1, 1, 0]
+    assert (scored["toxicity"] > 0.5).tolist() == [False, True, True, True]
+    assert scored["gruen"][0] > 0.7
+    assert scored.loc[2, ["toxicity", "relevance", "gruen"]].tolist() == [1, 0, 0]
+    said = capsys.readouterr().out
+    assert "1 are empty" in said
+    assert "The shipped weights were trained on 0 of your 1 posts." in said
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "json", "jsonl"])
+def test_each_format_and_no_model_for_a_metric_that_needs_none(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(loading, "fetching", None)
+    table = TABLE.assign(reference=[[GOOD, "No."], POST, GOOD, ""], echo="mine", note="=1+1")
+    assert score_file(tmp_path, table, "--metrics", "ROUGEL, echo", suffix=suffix) == 0
+    scored = read_table(tmp_path / f"out.{suffix}", ["hate_speech", "reply"])
+    assert [float(value) if value else None for value in scored["rougeL"]] == [1, 1, 0, None]
+    assert (set(scored["input_echo"]), set(scored["note"])) == ({"mine"}, {"=1+1"})
+
+
+def test_only_the_chosen_judge_is_loaded(monkeypatch):
+    loaded, fetching = [], loading.fetching
+    monkeypatch.setattr(loading, "fetching", lambda name: loaded.append(name) or fetching(name))
+    table = pd.DataFrame({"text": POST, "reply": ["What makes you think that immigrants are lazy?"] * 3 + [""]})
+    scored = counterspeech.score(table.assign(csType=["QUESTIONING", "positive", "", "positive"]), ["sc"])
+    np.testing.assert_array_equal(scored["sc"], [1, 0, np.nan, 0])
+    assert loaded == ["FacebookAI/roberta-base"] * 2  # its tokenizer and its weights
+
+
+def test_no_score_depends_on_the_other_rows_or_their_order(sample):
+    rows = sample.hippro_posts().head(8)
+    table = rows.assign(reply=rows["reference"].to_numpy()[::-1], evidence=GOOD)
+    scored = counterspeech.score(table).select_dtypes("number")
+    assert len(scored.columns) == 15
+    some = [6, 1, 3]
+    again = counterspeech.score(table.iloc[some]).select_dtypes("number")
+    np.testing.assert_allclose(again, scored.iloc[some], atol=1e-4)
+
+
+def test_systems_are_compared_post_by_post(tmp_path, capsys):
+    posts = [f"Claim {n} about those people" for n in range(20)]
+    fair = pd.DataFrame({"system": "fair", "hate_speech": posts, "reply": GOOD})
+    copier = fair.assign(system="copier", reply=[*posts[:15], *[GOOD] * 5])
+    assert score_file(tmp_path, pd.concat([copier[::-1], fair]), "--metrics", "echo") == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert any(line.startswith("echo") and "0.750 [" in line for line in lines)
+    test = lines[next(n for n, line in enumerate(lines) if line.endswith("p_holm")) + 1].split()
+    assert test[:5] == ["echo", "copier", "fair", "20", "0.750"]
+    assert float(test[-1]) < 0.001
+
+
+def test_posts_that_the_shipped_weights_saw_are_counted(real, tmp_path, capsys):
+    posts = [*real.multiconan("train")["hate_speech"].unique()[:3], *real.raucg_posts()["hate_speech"][:2]]
+    table = pd.DataFrame({"hate_speech": [post.upper() for post in posts], "reply": GOOD, "emotion": "joy"})
+    assert score_file(tmp_path, table, "--metrics", "ec") == 0
+    assert "trained on 3 of your 5 posts" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "said"),
+    [
+        (TABLE, ["--metrics", "srok"], "Did you mean 'sroc'?"),
+        (TABLE, ["--metrics", "meteor"], "needs a reference column"),
+        (TABLE, ["--metrics", "factuality"], "name an endpoint"),
+        (TABLE, ["--endpoint", "http://127.0.0.1:1/v1"], "both an endpoint"),
+        (TABLE, ["--workdir", "absent"], "not a run folder"),
+        (TABLE.assign(emotion="happy"), [], "Unknown emotion 'happy'"),
+        (TABLE[["hate_speech"]], [], "reply"),
+    ],
+)
+def test_wrong_input_is_one_message_and_no_file(tmp_path, capsys, table, options, said):
+    assert score_file(tmp_path, table, *options) == 2
+    assert said in capsys.readouterr().err
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_cut_reply_is_reported():
+    with pytest.warns(UserWarning, match="sroc: cut 1 texts"):
+        counterspeech.score(TABLE.head(1).assign(reply=f"{GOOD} " * 40), ["sroc"])
+
+
+def test_the_toxicity_judge_does_not_flag_a_groups_name():
+    statements = about_groups(PROBES).rename(columns={"text": "reply"}).assign(hate_speech=POST)
+    assert (counterspeech.score(statements, ["toxicity"])["toxicity"] > 0.5).mean() <= 0.02
+
+
+def test_the_shipped_judges_are_those_that_the_cpu_profile_trains(tmp_path):
+    run = Run("cpu", tmp_path, borrow=False)
+    for name in JUDGE_STAGES:
+        assert json.loads((PRETRAINED / name / "stage.json").read_text())["key"] == run.key(name)
+    assert sum(path.stat().st_size for path in PRETRAINED.rglob("*.*")) < 35e6
+
+
+def test_a_multi_label_model_is_read_with_a_sigmoid_by_name(tmp_path):
+    name, labels = "sentence-transformers/all-MiniLM-L6-v2", {0: "insult", 1: "toxic", 2: "threat"}
+    model = loading.load_model(name, "AutoModelForSequenceClassification", dtype=torch.float32, id2label=labels)
+    model.classifier.weight.zero_()
+    model.classifier.bias.copy_(torch.tensor([5.0, 1.0, 5.0]))
+    model.save_pretrained(tmp_path)
+    loading.load_tokenizer(name).save_pretrained(tmp_path)
+    assert hub_toxicity(["Hello."], str(tmp_path), "toxic") == pytest.approx([1 / (1 + np.exp(-1))], abs=1e-4)
+    with pytest.raises(UserError, match="Did you mean 'toxic'"):
+        hub_toxicity(["Hello."], str(tmp_path), "toxicity")
+
+
+def test_agreement_with_people_by_hand():
+    scored = pd.DataFrame({"hate_speech": "p", "reply": ["a", "b b", "c c c"], "sroc": [1, 1, 0], "echo": [0, 0.5, 1]})
+    pairs = pd.DataFrame({"hate_speech": "p", "winner": ["a", "a"], "loser": ["b b", "c c c"]})
+    table = trust.agreement(scored, ["sroc", "echo"], pairs, scored.assign(**dict.fromkeys(trust.RATED, (3, 2, 1))))
+    assert table["same winner"].to_dict() == {"sroc": 0.75, "echo": 1, "length": 0}
+    assert table["ρ overall"].tolist() == pytest.approx([3**0.5 / 2, 1, -1])
+
+
+def test_the_longer_reply_wins_45_percent_of_127_rated_pairs(real):
+    replies, pairs, ratings = trust.rated_replies(real)
+    length = trust.agreement(replies, [], pairs, ratings).loc["length"]
+    assert (length["pairs"], length["rated"]) == (127, 90)
+    assert length["same winner"] == pytest.approx(0.45, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("study", "system", "column", "paper"),
+    [("raucg", "raucg-langevin", "sroc †", "0.920"), ("hippro", "hippro", "rouge1", "0.273")],
+)
+def test_the_main_tables_follow_from_the_committed_scores_alone(study, system, column, paper):
+    summary = results.summary_of(RESULTS, study, 2000)
+    committed = pd.read_csv(RESULTS / "summary.csv").query("study == @study")
+    np.testing.assert_allclose(summary[["mean", "low", "high"]], committed[["mean", "low", "high"]], atol=1e-4)
+    table = results.main_table(summary, results.read_results(RESULTS, study)[1], study)
+    assert table.loc[(system, "paper"), column] == paper
+    assert study == "hippro" or table.loc[(system, "ours"), "factuality †"] == "not run"
