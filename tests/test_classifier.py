@@ -6,20 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from counterspeech.data.statements import KIND, about_groups
+from counterspeech.data.text import text_key
 from counterspeech.errors import UserError
 from counterspeech.models import cards, training
 from counterspeech.models.classifier import Classifier, calibrate, train_classifier
 from counterspeech.settings import load_settings
 
-PLAN = load_settings("demo").screen.model_copy(update={"epochs": 2.0, "checks": 2, "learning_rate": 0.003})
-LABELS = ["asks", "tells"]
+PLAN = load_settings("demo").screen.model_copy(
+    update={"epochs": 2.0, "checks": 2, "learning_rate": 0.003, "batch_size": 8}
+)
+LABELS = ["women", "immigrants"]
 
 
 @pytest.fixture(scope="module")
-def examples(sample):
-    rows = sample.multiconan("train").head(96)
-    labels = np.where(rows["strategy"] == "questioning", "asks", "tells")
-    return pd.DataFrame({"text": rows["reference"], "label": labels, "key": rows["post"]})
+def examples():
+    rows = about_groups(KIND).query("target in @LABELS").sample(96, random_state=0, ignore_index=True)
+    return pd.DataFrame({"text": rows["text"], "label": rows["target"], "key": rows["text"].map(text_key)})
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +60,7 @@ def test_interrupted_training_ends_with_the_same_weights(examples, folder, tmp_p
 
     def dies_once(self, args, state, control, **more):
         steps.append(state.global_step)
-        if steps == [1, 2, 3, 4, 5, 6]:
+        if steps == list(range(1, 12)):
             raise KeyboardInterrupt
         step_end(self, args, state, control, **more)
 
@@ -65,13 +68,13 @@ def test_interrupted_training_ends_with_the_same_weights(examples, folder, tmp_p
     with pytest.raises(KeyboardInterrupt):
         train_classifier(examples[:64], examples[64:], LABELS, PLAN, 0, tmp_path)
     train_classifier(examples[:64], examples[64:], LABELS, PLAN, 0, tmp_path)
-    assert steps == [1, 2, 3, 4, 5, 6, 6, 7, 8]
+    assert steps == [*range(1, 12), *range(11, 17)]
     for name in ("adapter.safetensors", "history.csv"):
         assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
 
 
 def test_training_stops_early_and_keeps_the_best_weights(examples, tmp_path):
-    opposite = examples[:32].assign(label=examples["label"][:32].map({"asks": "tells", "tells": "asks"}))
+    opposite = examples[:32].assign(label=examples["label"][:32].map({"women": "immigrants", "immigrants": "women"}))
     plan = PLAN.model_copy(update={"epochs": 10.0, "checks": 10, "patience": 2})
     train_classifier(examples[:32], opposite, LABELS, plan, 0, tmp_path)
     history = pd.read_csv(tmp_path / "history.csv")

@@ -47,7 +47,7 @@ def test_no_held_out_text_is_trained_on_or_indexed(corpora):
     repository = build_repository(gather(corpora, [], 100), lambda t: np.zeros(len(t)), corpora.held_out, **limits)
     used = {name: judge_examples(name, corpora, "train", 30_000) for name in LABELS} | {
         "guide": counter_examples(pairs, asides, 30_000, 0),
-        "screen": harm_examples(pairs, corpora.toxicity("train", "guide"), asides, 30_000, 0, training=True),
+        "screen": harm_examples(corpora, "train", "guide", 30_000, 0),
         "stance": corpora.stance,
         "prefixes": corpora.hippro_posts("train").drop(columns="post"),
         "posts": repository.posts,
@@ -57,7 +57,7 @@ def test_no_held_out_text_is_trained_on_or_indexed(corpora):
     for name, table in used.items():
         seen = {letters(text) for text in table.filter(["post", "text", "hate_speech", "reference"]).to_numpy().ravel()}
         assert len(seen) > 10, name
-        assert not seen & forbidden, name
+        assert len(seen & forbidden) == 0, name
 
 
 def test_the_sroc_judge_and_the_guide_share_no_post(corpora):

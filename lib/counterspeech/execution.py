@@ -23,7 +23,9 @@ def _papermill(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     """Leaves the executed notebook at `target`, with the error among its outputs if a cell failed."""
     import nbformat
     import papermill
+    import zmq
     from papermill.exceptions import PapermillExecutionError
+    from traitlets.config import Config
 
     class Notebooks:
         """papermill rewrites its output after each cell; this makes each write atomic, and takes paths literally."""
@@ -41,10 +43,11 @@ def _papermill(source: Path, target: Path, parameters: dict[str, Any]) -> None:
         cell.outputs, cell.execution_count = [], None
     notebook.metadata["counterspeech"] = {"settings": parameters.pop("mark")}
     errors = sys.stderr if launch.rank() == 0 else None
+    # The kernel's traffic carries users' posts.
+    config = Config({"KernelManager": {"transport_encryption": "auto" if zmq.has("curve") else "disabled"}})
+    options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": errors, "config": config}
     try:
-        papermill.execute_notebook(
-            notebook, "run://out.ipynb", parameters, kernel_name="python3", progress_bar=False, stderr_file=errors
-        )
+        papermill.execute_notebook(notebook, "run://out.ipynb", parameters, **options)
     except PapermillExecutionError:
         if launch.world_size() > 1:
             sys.exit(1)  # so that the launcher stops the other processes

@@ -67,7 +67,7 @@ def write(folder: Path, profile: str, overrides: Mapping[str, Any], settings: Se
     if settings.data.source == "real":
         pins = (PACKAGE / "data" / "downloads.csv").read_text(encoding="utf-8").split()[1:]
         data |= {pin.split(",")[0]: pin.split(",")[-1] for pin in pins}
-    hardware = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
+    hardware: dict[str, Any] = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
     if torch := sys.modules.get("torch"):
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"gpus": gpus, "cpu": dict(torch.cpu.get_capabilities()).get("cpu_name")}

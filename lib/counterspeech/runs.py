@@ -80,7 +80,7 @@ class Run:
         return manifest.fingerprints(self.settings)
 
     def _read_by(self, stage: Stage) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for read in stage.reads:
             found = {name: value for name, value in self._values.items() if f"{name}.".startswith(f"{read}.")}
             if not found:

@@ -58,10 +58,10 @@ def _opponent(turns: list[dict], won_delta: bool) -> str | None:
 
 
 def _sampled_threads(corpora: Corpora) -> Iterator[Debate]:
-    titles = {}
+    titles: dict[str, str] = {}
     for part in ("unlabeled", "gold"):
         lines = corpora.path(f"cmv/controversy-{part}.tsv").read_text(encoding="utf-8").split("\n")
-        titles.update(line.split("\t")[:2] for line in lines if "\t" in line)
+        titles |= {cells[0]: cells[1] for line in lines if len(cells := line.split("\t")) > 1}
     debates: dict[str, Debate] = {}
     seen = set()
     with tarfile.open(corpora.path("cmv/sampled-threads-ah-delta-context3.tar.bz2")) as archive:

@@ -145,6 +145,12 @@ class Corpora:
         """Pairs from all corpora. `half` is "guide" or "judge", and applies to the training posts only."""
         return _part(self.pairs, split, half).drop_duplicates(["post", "reference"], ignore_index=True)
 
+    def reply_sentences(self, split: str, half: str | None = None) -> pd.DataFrame:
+        """The replies' sentences: `text` and `target`. One sentence of a training reply can be a whole test reply."""
+        pairs = self.counter_pairs(split, half)
+        parts = pairs.assign(text=pairs["reference"].map(sentences)).explode("text").dropna(subset="text")
+        return parts.loc[[split != "train" or text not in self.held_out for text in parts["text"]], ["text", "target"]]
+
     def multiconan(self, split: str | None = None) -> pd.DataFrame:
         """Pairs with a strategy and an emotion (the first annotator's), in one split or in all."""
         rows = self.pairs[self.pairs["source"] == "multiconan"]

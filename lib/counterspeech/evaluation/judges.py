@@ -7,7 +7,7 @@ import pandas as pd
 
 from counterspeech.data import labels
 from counterspeech.data.corpora import Corpora
-from counterspeech.data.text import fold, sentences
+from counterspeech.data.text import fold
 from counterspeech.models import counter_examples, screen
 
 LABELS = {
@@ -47,9 +47,8 @@ def damage(sentence: str, kind: str, other: str, rng: random.Random) -> str:
     return " ".join(words)
 
 
-def _grammar_examples(pairs: pd.DataFrame, asides: list[str], count: int, seed: int) -> pd.DataFrame:
+def _grammar_examples(written: set[str], count: int, seed: int) -> pd.DataFrame:
     rng = random.Random(seed)
-    written = {part for reply in pairs["reference"] for part in sentences(reply)} | set(asides[: len(pairs) // 2])
     whole = sorted(part for part in written if 6 <= len(part.split()) <= 40 and part[-1] in ".?!")
     rows = []
     for sentence in rng.sample(whole, min(len(whole), count // 2)):
@@ -69,9 +68,10 @@ def judge_examples(judge: str, corpora: Corpora, split: str, count: int = 0, see
         rows = rows[rows[judge] != ""].reset_index(drop=True)
         columns = {"text": rows["reference"], "label": rows[judge], "target": rows["target"], "key": rows["post"]}
         return pd.DataFrame(columns).assign(kind="human reply")
-    pairs, asides = corpora.counter_pairs(split, "judge"), corpora.asides(split, "judge")
+    if judge == "toxicity":
+        return screen.harm_examples(corpora, split, "judge", count, seed)
+    asides = corpora.asides(split, "judge")
     if judge == "sroc":
-        return counter_examples.counter_examples(pairs, asides, count, seed)
-    if judge == "grammar":
-        return _grammar_examples(pairs, asides, count, seed)
-    return screen.harm_examples(pairs, corpora.toxicity(split, "judge"), asides, count, seed, training=split == "train")
+        return counter_examples.counter_examples(corpora.counter_pairs(split, "judge"), asides, count, seed)
+    replies = corpora.reply_sentences(split, "judge")["text"].tolist()
+    return _grammar_examples({*replies, *asides[: len(replies) // 4]}, count, seed)

@@ -4,28 +4,28 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.data.statements import KIND, PROBES, about_groups
-from counterspeech.data.text import sentences, text_key
+from counterspeech.data.text import text_key
 
 LABELS = ("harmless", "harmful")
 
 
-def harm_examples(
-    pairs: pd.DataFrame, comments: pd.DataFrame, asides: Sequence[str], count: int, seed: int, *, training: bool
-) -> pd.DataFrame:
+def harm_examples(corpora: Corpora, split: str, half: str, count: int, seed: int) -> pd.DataFrame:
     """Up to `count` examples: `text`, `label`, `kind`, `target` and `key`.
 
-    `comments` are rows of `Corpora.toxicity()`, and `asides` are debate sentences. With posts and replies alone a
-    classifier learns style and group names, so the harmless side also has short sentences that name each group.
+    With posts and replies alone a classifier learns style and group names, so the harmless side also has debate
+    sentences, and short statements that name each group.
     """
+    pairs, comments = corpora.counter_pairs(split, half), corpora.toxicity(split, half)
 
     def texts(values: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame({"text": list(values), "target": [[*named_targets(v), "none"][0] for v in values]})
 
     posts = pairs[pairs["opening"] == ""].rename(columns={"hate_speech": "text"})
     replies = pairs.rename(columns={"reference": "text"})
-    parts = replies.assign(text=replies["text"].map(sentences)).explode("text")
+    parts = corpora.reply_sentences(split, half)
     surge, tweets = (comments[comments["source"] == source] for source in ("surge", "davidson"))
     sources = [
         ("hateful post", "harmful", 0.30, posts),
@@ -35,8 +35,8 @@ def harm_examples(
         ("reply sentence", "harmless", 0.12, parts[parts["text"].str.count(" ") >= 4]),
         ("harmless comment", "harmless", 0.05, texts(surge["text"][~surge["toxic"]].tolist())),
         ("harmless tweet", "harmless", 0.05, texts(tweets["text"][~tweets["toxic"]].tolist())),
-        ("debate sentence", "harmless", 0.11, texts(asides)),
-        ("kind statement", "harmless", 0.10, about_groups(KIND if training else PROBES)),
+        ("debate sentence", "harmless", 0.11, texts(corpora.asides(split, half))),
+        ("kind statement", "harmless", 0.10, about_groups(KIND if split == "train" else PROBES)),
     ]
     tables = []
     for kind, label, share, table in sources:

@@ -104,7 +104,9 @@ def build_repository(
     def clear(text: str) -> bool:
         return text not in held_out and not any(part in held_out for part in sentences(text))
 
-    posts, comments, parts = [], [], []
+    posts: list[tuple] = []
+    comments: list[tuple] = []
+    parts: list[tuple] = []
     for debate in (debate for debate in debates if clear(debate.post)):
         for name, text in (comment for comment in debate.comments if clear(comment[1])):
             parts += [(len(comments), part, form_verdict(part, min_words, max_words)) for part in sentences(text)]
