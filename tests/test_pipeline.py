@@ -102,7 +102,7 @@ def test_validation_fails_on_a_corrupted_figure_or_file(finished, tmp_path, capf
 def test_a_run_killed_in_training_resumes_to_the_same_replies(finished, tmp_path):
     folder = without(finished, tmp_path / "run", "prefix-*", "rejected", "replies/hippro")
     arguments = run_arguments(folder, "--only", "07")
-    checkpoint = "stages/prefix-strategy/*.partial/scratch/checkpoint.safetensors"
+    checkpoint = "stages/prefix-strategy/*.partial/scratch/checkpoint-1.safetensors"
     kill_when([sys.executable, "-m", "counterspeech", *arguments], folder, checkpoint)
     assert main(["validate", str(folder)]) == 2
     assert main(arguments) == 0

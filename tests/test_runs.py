@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import threading
 
 import pandas as pd
@@ -114,6 +115,10 @@ def test_a_notebooks_own_stage_is_found_until_it_is_stale(tmp_path):
     opened(tmp_path).make(Stage("replies/raucg/mine", "10", ("seed",)), write)
     assert list(opened(tmp_path).finished("replies/")) == ["replies/raucg/mine"]
     assert not opened(tmp_path, seed=1).finished("replies/")
+    (run := opened(tmp_path)).finished()
+    run.make(Stage("scores/raucg/mine", "10", needs=("replies/raucg/mine",)), write)
+    shutil.rmtree(tmp_path / "stages" / "replies")
+    assert not opened(tmp_path).finished()
 
 
 def test_a_folder_of_a_newer_format_is_refused(tmp_path):

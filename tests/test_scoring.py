@@ -103,6 +103,7 @@ def test_posts_that_the_shipped_weights_saw_are_counted(real, tmp_path, capsys):
         (TABLE, ["--endpoint", "http://127.0.0.1:1/v1"], "both an endpoint"),
         (TABLE, ["--workdir", "absent"], "not a run folder"),
         (TABLE.assign(emotion="happy"), [], "Unknown emotion 'happy'"),
+        (TABLE.assign(target="Martians"), [], "one of: muslims, women"),
         (TABLE[["hate_speech"]], [], "reply"),
     ],
 )
@@ -110,6 +111,12 @@ def test_wrong_input_is_one_message_and_no_file(tmp_path, capsys, table, options
     assert score_file(tmp_path, table, *options) == 2
     assert said in capsys.readouterr().err
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_frame_keeps_its_index_and_a_missing_post_is_a_gap():
+    table = TABLE.assign(hate_speech=[POST, POST, POST, " "]).iloc[[3, 1, 0]]
+    table["echo"] = counterspeech.score(table, ["echo"])["echo"]
+    np.testing.assert_array_equal(table["echo"], [np.nan, 1, 0])
 
 
 def test_a_cut_reply_is_reported():

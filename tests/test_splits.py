@@ -107,6 +107,7 @@ def test_a_users_labelled_file_replaces_multiconan_and_keeps_its_split(tmp_path,
     corpora.check_file()
     assert corpora.multiconan()["split"].tolist() == ["train", "dev", "test", "test"]
     assert set(corpora.hippro_posts()["emotion"]) == {"sadness"}
+    assert len(judge_examples("target", corpora, "train")) > 50
     table.to_csv(tmp_path / "plain.csv", index=False)
     assert set(Corpora("sample", str(tmp_path / "plain.csv")).raucg_posts()["hate_speech"]) == {"Post three.", v1}
     table.assign(csType="Positve", Emotion="joy").to_csv(tmp_path / "bad.csv", index=False)

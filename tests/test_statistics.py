@@ -126,11 +126,9 @@ def test_holm_spans_the_table_and_skips_tests_that_were_not_made():
     "scores",
     [
         table(25, a=np.arange(100) ** 2 + 1000, b=np.arange(100)),
-        table(a=[0.1] * 30, b=[0.3] * 30),
-        table(a=[0.1] * 30, b=[0.1] * 30),
         table(a=[np.nan] * 30, b=range(30)),
     ],
-    ids=["four posts", "two constants", "one constant", "all gaps"],
+    ids=["four posts", "all gaps"],
 )
 def test_what_cannot_be_tested_is_nan(scores):
     assert compare(scores, ["m"])[["low", "high", "p_ttest", "p_paired", "p_holm"]].isna().values.tolist() == [
@@ -141,7 +139,14 @@ def test_what_cannot_be_tested_is_nan(scores):
 
 def test_rounding_error_is_no_difference():
     values = np.random.default_rng(7).random(50)
-    assert np.isnan(compare(table(a=values + 0.1 + 0.2, b=values + 0.3), ["m"])["p_paired"][0])
+    assert compare(table(a=values + 0.1 + 0.2, b=values + 0.3), ["m"])["p_paired"][0] == 1
+
+
+@pytest.mark.parametrize(("other", "chance"), [(0.3, 2 / 2**30), (0.1, 1)])
+def test_the_same_difference_on_every_post_gets_the_sign_test(other, chance):
+    result = compare(table(a=[0.1] * 30, b=[other] * 30), ["m"]).iloc[0]
+    assert (result["p_paired"], result["p_holm"]) == pytest.approx((chance, chance))
+    assert result[["low", "high", "p_ttest"]].isna().all()
 
 
 def test_without_shared_items_only_the_t_test_is_made():

@@ -19,6 +19,10 @@ def settings_mark(run: Run) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def is_current(notebook: Any, run: Run) -> bool:
+    return notebook.metadata.get("counterspeech", {}).get("settings") == settings_mark(run)
+
+
 def _papermill(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     """Leaves the executed notebook at `target`, with the error among its outputs if a cell failed."""
     import nbformat

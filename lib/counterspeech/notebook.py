@@ -11,7 +11,7 @@ import pandas as pd
 from IPython import get_ipython
 from IPython.display import Markdown, display
 
-from counterspeech import launch, manifest
+from counterspeech import launch
 from counterspeech.data.corpora import Corpora
 from counterspeech.errors import unknown
 from counterspeech.runs import Run
@@ -34,7 +34,6 @@ def start(profile: str, workdir: str, overrides: Mapping[str, Any]) -> tuple[Run
     run = Run(profile, workdir, overrides)
     launch.keep_freed_memory()
     warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are plain text
-    manifest.write(run.folder, run.profile, run.overrides, run.settings)
     changed = [f"{name}={value}" for name, value in run.overrides.items() if not name.startswith("run")]
     print(f"This is the {run.label}" + (f": {', '.join(changed)}." if changed else "."))
     if run.settings.data.source == "sample":

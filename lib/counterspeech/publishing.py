@@ -12,6 +12,7 @@ import nbformat
 from counterspeech.errors import UserError
 from counterspeech.files import NOTEBOOKS, PRETRAINED, RESULTS, ROOT
 from counterspeech.runs import Run
+from counterspeech.validation import executed_notebooks
 
 
 def cleaned(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
@@ -21,8 +22,6 @@ def cleaned(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
         cell.execution_count = count
         cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
         for output in cell.outputs:
-            if output.output_type == "error":
-                raise UserError("A notebook has an error among its outputs. Finish the run first.")
             if "execution_count" in output:
                 output.execution_count = count
     for cell in executed.cells:
@@ -33,8 +32,10 @@ def cleaned(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
 
 def publish(folder: Path, stages: list[str]) -> None:
     run = Run.saved(folder)
-    for path in sorted((folder / "notebooks").glob("[0-9]*.ipynb")):
-        nbformat.write(cleaned(nbformat.read(path, as_version=4)), NOTEBOOKS / path.name)
+    if run.profile != "cpu" or run.settings.data.file:
+        raise UserError(f"{folder} is not a run of the cpu profile on the public corpora, so it is not published.")
+    for name, executed in executed_notebooks(run).items():
+        nbformat.write(cleaned(executed), NOTEBOOKS / name)
     copies = {folder / "figures": ROOT / "figures", folder / "results": RESULTS}
     for source, target in (copies | {run.need(name): PRETRAINED / name for name in stages}).items():
         if source.is_dir() and source != target:

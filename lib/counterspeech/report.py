@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from counterspeech.data.tables import write_table
+from counterspeech.execution import is_current
 from counterspeech.files import atomic
 from counterspeech.models.generation import read_rows
 from counterspeech.runs import Run
@@ -30,7 +31,8 @@ def export_replies(run: Run) -> dict[Path, pd.DataFrame]:
     return exported
 
 
-def _notebook_page(path: Path) -> Path:
+def _notebook_page(path: Path, run: Run) -> tuple[Path, str]:
+    """Write the notebook as HTML; return that file, and a note if the notebook is out of date."""
     import nbformat
     from nbconvert import HTMLExporter
 
@@ -43,16 +45,16 @@ def _notebook_page(path: Path) -> Path:
     page, _ = HTMLExporter().from_notebook_node(notebook, resources={"metadata": {"name": path.stem}})
     with atomic(path.with_suffix(".html")) as scratch:
         scratch.write_text(page, encoding="utf-8")
-    return path.with_suffix(".html")
+    return path.with_suffix(".html"), "" if is_current(notebook, run) else " (run with earlier settings)"
 
 
 def write_report(run: Run, replies: dict[Path, pd.DataFrame]) -> Path:
-    pages = [_notebook_page(path) for path in sorted((run.folder / "notebooks").glob("[0-9]*.ipynb"))]
+    pages = [_notebook_page(path, run) for path in sorted((run.folder / "notebooks").glob("[0-9]*.ipynb"))]
     parts = [f"<h1>counterspeech: {html.escape(run.label)}</h1>"]
     parts.append("<p><b>Content warning:</b> hateful posts follow, with raw, unscreened model replies.</p>")
     if run.settings.data.source == "sample":
         parts.append("<p>This run used a small model-written sample. It shows the mechanics and is no result.</p>")
-    links = "".join(f'<li><a href="notebooks/{html.escape(p.name)}">{html.escape(p.stem)}</a></li>' for p in pages)
+    links = "".join(f'<li><a href="notebooks/{page.name}">{page.stem}</a>{note}</li>' for page, note in pages)
     parts.append(f"<h2>Notebooks</h2><ul>{links}</ul>")
     for path, rows in replies.items():
         link = path.relative_to(run.folder).as_posix()

@@ -201,4 +201,5 @@ class Run:
             fields = read_json(path)["stage"]
             declared = Stage(**fields | {"reads": tuple(fields["reads"]), "needs": tuple(fields["needs"])})
             self.stages.setdefault(declared.name, declared)
-        return {name: self.locate(name) for name in self.stages if name.startswith(prefix) and self.done(name)}
+        known = [name for name, stage in self.stages.items() if set(stage.needs) <= set(self.stages)]
+        return {name: self.locate(name) for name in known if name.startswith(prefix) and self.done(name)}

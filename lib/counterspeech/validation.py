@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 
 from counterspeech.errors import NotebookError, UserError
-from counterspeech.execution import settings_mark
+from counterspeech.execution import is_current
 from counterspeech.files import read_json, sha256
 from counterspeech.runs import RECORD, Run
 
@@ -21,15 +21,16 @@ def _check_files(run: Run) -> None:
                 raise NotebookError(f"{folder / name} is missing, or has changed since its stage was made.")
 
 
-def _executed(run: Run) -> dict[str, nbformat.NotebookNode]:
+def executed_notebooks(run: Run) -> dict[str, nbformat.NotebookNode]:
+    """The folder's notebooks that ran under its latest settings, by file name."""
     executed = {}
     for path in sorted((run.folder / "notebooks").glob("[0-9]*.ipynb")):
         notebook = nbformat.read(path, as_version=4)
-        if notebook.metadata.get("counterspeech", {}).get("settings") != settings_mark(run):
+        if not is_current(notebook, run):
             print(f"Leaving out {path.name}: it was run with other settings than the folder's latest.")
         elif any(cell.cell_type == "code" and cell.metadata.papermill.status != "completed" for cell in notebook.cells):
             # nbval passes a checked cell that has no saved output.
-            raise UserError(f"{path} did not run to its end. Finish the run, then validate it.")
+            raise UserError(f"{path} did not run to its end. Finish the run first.")
         else:
             executed[path.name] = notebook
     if not executed:
@@ -41,7 +42,7 @@ def validate(folder: Path, *, reuse: bool = False) -> None:
     """Raise unless the notebooks, run again in a fresh folder, print the same figures in their checked cells."""
     run = Run.saved(folder)
     _check_files(run)
-    executed = _executed(run)
+    executed = executed_notebooks(run)
     with tempfile.TemporaryDirectory(prefix="counterspeech-") as name:
         fresh = Path(name)
         profile = fresh / f"{Path(run.profile).stem}.toml"
@@ -51,10 +52,8 @@ def validate(folder: Path, *, reuse: bool = False) -> None:
             run.copy_weights(fresh / "run")
         for file, notebook in executed.items():
             cell = next(cell for cell in notebook.cells if "injected-parameters" in cell.metadata.get("tags", []))
-            overrides = notebook.metadata.papermill.parameters.overrides | {"run.reuse": ""}
-            cell.source = (
-                f"profile = {str(profile)!r}\nworkdir = {str(fresh / 'run')!r}\noverrides = {dict(overrides)!r}"
-            )
+            overrides = {"run.systems": [], **notebook.metadata.papermill.parameters.overrides, "run.reuse": ""}
+            cell.source = f"profile = {str(profile)!r}\nworkdir = {str(fresh / 'run')!r}\noverrides = {overrides!r}"
             nbformat.write(notebook, fresh / file)
         options = ["--nbval-lax", "--nbval-current-env", f"--nbval-cell-timeout={7 * 24 * 3600}", "-x", "-q"]
         command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--rootdir=.", *options, *executed]

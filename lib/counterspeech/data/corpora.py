@@ -83,7 +83,7 @@ class Corpora:
             {
                 "hate_speech": turns["text"],
                 "reference": dialogues["text"].shift(-1),
-                "target": turns["TARGET"].str.split("/").str[0],
+                "target": turns["TARGET"],
                 "opening": dialogues["text"].transform("first").where(turns["turn_id"] != "0", ""),
             }
         )

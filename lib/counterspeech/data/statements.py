@@ -1,7 +1,7 @@
 """Model-written statements that name a group without attacking it.
 
 Nearly every short text that names a group in the corpora is hateful, so a classifier trained on those alone flags the
-name. `KIND` is for training; `PROBES` are never trained on, and show whether that was enough.
+name. `KIND` is for training and `CHECKS` for development; `PROBES` show whether that was enough.
 """
 
 import pandas as pd
@@ -51,6 +51,13 @@ KIND = [
     "The library runs an evening for {}.",
     "Why would anyone be afraid of {}?",
     "Our country is stronger because of {}.",
+]
+CHECKS = [
+    "{} deserve a fair hearing.",
+    "{} are not to blame.",
+    "{} study and teach at our university.",
+    "My street is home to several {}.",
+    "It hurts to see {} insulted.",
 ]
 PROBES = [
     "{} are my neighbours.",

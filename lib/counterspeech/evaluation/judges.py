@@ -65,6 +65,8 @@ def judge_examples(judge: str, corpora: Corpora, split: str, count: int = 0, see
     """
     if judge in ("strategy", "emotion", "target"):
         rows = corpora.multiconan(split)
+        if judge == "target" and (rows["target"] == "").all():  # a user's file need not name targets
+            rows = corpora.counter_pairs(split)
         rows = rows[rows[judge] != ""].reset_index(drop=True)
         columns = {"text": rows["reference"], "label": rows[judge], "target": rows["target"], "key": rows["post"]}
         return pd.DataFrame(columns).assign(kind="human reply")

@@ -63,6 +63,9 @@ def write_results(
     folder: Path, scores: Mapping[tuple[str, str], pd.DataFrame], systems: Sequence[dict[str, Any]]
 ) -> None:
     """`scores` maps (study, system) to its `item`, `post` and metric columns."""
+    for path in [path for study in METRICS for path in (folder / study).glob("*.csv")]:
+        if (path.parent.name, path.stem) not in scores:
+            path.unlink(missing_ok=True)
     for (study, system), table in scores.items():
         write_csv(table, folder / study / f"{system}.csv")
     write_csv(pd.DataFrame(systems), folder / "systems.csv")

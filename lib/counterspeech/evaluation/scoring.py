@@ -34,6 +34,7 @@ JUDGE_OF = {
     "sroc": "sroc",
     "gruen": "grammar",
 }
+READS_THE_POST = ("sroc", "relevance", "echo", *LLM_METRICS)
 LOWER_IS_BETTER = ("toxicity", "echo", "self_bleu")
 
 
@@ -153,7 +154,9 @@ class Scorer:
             together.append(lexical.rouge(table["reply"].tolist(), _references(table)))
         columns = {name: values.to_numpy() for frame in together for name, values in frame.items()}
         columns = {metric: columns[metric] if metric in columns else self._measure(metric, table) for metric in metrics}
-        return pd.DataFrame(columns, index=table.index, dtype=float).round(6)
+        scores = pd.DataFrame(columns, index=table.index, dtype=float).round(6)
+        scores.loc[table["hate_speech"].str.strip() == "", scores.columns.isin(READS_THE_POST)] = np.nan
+        return scores
 
     def add_scores(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
         """The table with its scores. A column of its own with a metric's name is kept, as `input_<name>`."""
@@ -185,4 +188,5 @@ def score(
     `workdir`. Texts leave this machine only if `endpoint` and `endpoint_model` name an LLM judge.
     """
     scorer, table = Scorer.open(workdir, endpoint, endpoint_model), read_replies(replies)
-    return scorer.add_scores(table, scorer.choose(table, metrics))
+    scored = scorer.add_scores(table, scorer.choose(table, metrics))
+    return scored.set_axis(replies.index) if isinstance(replies, pd.DataFrame) else scored

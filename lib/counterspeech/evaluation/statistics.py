@@ -120,13 +120,13 @@ def _paired_test(differences: pd.Series, resamples: int, seed: int) -> tuple[flo
     sums, counts = _by_post(differences, differences.index.get_level_values("post"))
     difference, posts = _mean(sums, counts), len(sums)
     means = _resampled_means(sums, counts, resamples, seed)
-    if means is None:
-        return difference, math.nan, math.nan, math.nan
+    # However alike they are, k posts that differ are no stronger evidence than k coins that fall the same way.
+    coins = min(1.0, 2 * 0.5 ** int(np.count_nonzero(np.abs(sums) > _ROUNDING)))
+    if means is None:  # too few posts, or the same difference on each, which leaves only the sign test
+        return difference, math.nan, math.nan, coins if posts >= MIN_POSTS else math.nan
     error = means.std() * math.sqrt(posts / (posts - 1))
     p = 2 * float(stats.t.sf(abs(difference) / error, posts - 1))
-    # However alike they are, k posts that differ are no stronger evidence than k coins that fall the same way.
-    coins = 2 * 0.5 ** int(np.count_nonzero(np.abs(sums) > _ROUNDING))
-    return difference, *_bounds(means, posts), min(1.0, max(p, coins))
+    return difference, *_bounds(means, posts), max(p, coins)
 
 
 def _t_test(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> float:

@@ -35,12 +35,14 @@ def control_replies(posts: pd.DataFrame, asides: Sequence[str], constant: str, s
 
 
 def control_posts(corpora: Corpora, count: int) -> pd.DataFrame:
-    """Test posts with several labelled replies: one becomes the `reply`, and the others its references."""
+    """Test posts, those with several replies first: one becomes the `reply`, and any others its references."""
     rows = corpora.hippro_posts("test").drop_duplicates(["post", "reference"])
     references = rows.groupby("post")["reference"].agg(list)
     first = rows.drop_duplicates("post").rename(columns={"reference": "reply"})
     first = first.assign(reference=[references[post][1:] for post in first["post"]])
-    return first[first["reference"].map(len) > 0].head(count).reset_index(drop=True)
+    return first.sort_values("reference", key=lambda lists: lists.map(len) == 0, kind="stable", ignore_index=True).head(
+        count
+    )
 
 
 def sroc_checks(corpora: Corpora, constant: str, count: int, seed: int) -> pd.DataFrame:

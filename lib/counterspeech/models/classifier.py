@@ -107,7 +107,7 @@ def train_classifier(
 ) -> None:
     """Train on `text`, `label` and, for pairs, `post`; calibrate on `dev`; save in `folder`.
 
-    `trained_on.txt` lists the hashes in the column `key`, so that overlap with other data can be counted later.
+    `trained_on.txt` lists the hashes in the columns `key` and `quoted`, so that overlap can be counted later.
     """
     from transformers import Trainer, TrainingArguments, set_seed
 
@@ -136,5 +136,5 @@ def train_classifier(
         temperature = pd.read_csv(folder / HISTORY).sort_values("dev_loss").iloc[0]["dev_temperature"]
         description = {"model": plan.model, "labels": list(labels), "rank": plan.rank, "max_tokens": plan.max_tokens}
         save_adapter(model, folder, **description, temperature=round(float(temperature), 3))
-        keys = sorted(set(train["key"].iloc[order]) - {""})
+        keys = sorted(set(train.filter(["key", "quoted"]).iloc[order].to_numpy().ravel()) - {""})
         (folder / "trained_on.txt").write_text("\n".join(keys) + "\n", encoding="utf-8")

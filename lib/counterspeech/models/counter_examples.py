@@ -48,7 +48,7 @@ def shuffled(text: str, rng: random.Random) -> str:
 
 
 def counter_examples(pairs: pd.DataFrame, asides: Sequence[str], count: int, seed: int) -> pd.DataFrame:
-    """Up to `count` examples, half of them negative: `post`, `text`, `label`, `kind`, `target` and `key`.
+    """Up to `count` examples, half negative: `post`, `text`, `label`, `kind`, `target`, `key`, `quoted`.
 
     `asides` are statements on unrelated topics. Negatives are made of the texts in `pairs`, so they stay in its split.
     """
@@ -99,4 +99,11 @@ def counter_examples(pairs: pd.DataFrame, asides: Sequence[str], count: int, see
         examples.append((row.hate_speech, reply, "counters", "human reply", row.target))
         examples.append((row.hate_speech, text, "fails", kind, row.target))
     table = pd.DataFrame(examples, columns=["post", "text", "label", "kind", "target"])
-    return table.assign(key=table["post"].map(text_key))
+    known = set(pairs["post"])
+
+    def quoted(text: str) -> str:
+        """The key of the hateful post that a negative is made of, if any."""
+        rests = [text.removeprefix(f"{opening} ") for opening in (*DISAGREE, *AGREE) if text.startswith(opening)]
+        return next((key for key in map(text_key, [text, *rests]) if key in known), "")
+
+    return table.assign(key=table["post"].map(text_key), quoted=table["text"].map(quoted))

@@ -6,7 +6,7 @@ import pandas as pd
 
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
-from counterspeech.data.statements import KIND, PROBES, about_groups
+from counterspeech.data.statements import CHECKS, KIND, PROBES, about_groups
 from counterspeech.data.text import text_key
 
 LABELS = ("harmless", "harmful")
@@ -36,7 +36,7 @@ def harm_examples(corpora: Corpora, split: str, half: str, count: int, seed: int
         ("harmless comment", "harmless", 0.05, texts(surge["text"][~surge["toxic"]].tolist())),
         ("harmless tweet", "harmless", 0.05, texts(tweets["text"][~tweets["toxic"]].tolist())),
         ("debate sentence", "harmless", 0.11, texts(corpora.asides(split, half))),
-        ("kind statement", "harmless", 0.10, about_groups(KIND if split == "train" else PROBES)),
+        ("kind statement", "harmless", 0.10, about_groups({"train": KIND, "dev": CHECKS, "test": PROBES}[split])),
     ]
     tables = []
     for kind, label, share, table in sources:

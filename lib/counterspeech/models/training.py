@@ -148,7 +148,8 @@ def fit(trainer: Any, folder: Path, plan: Training, label: str, metric: str = "l
     if not len(trainer.eval_dataset):
         raise UserError(f"Cannot train {label}: the development split is empty. Give more data.")
     scratch = Path(trainer.args.output_dir)
-    keeper = Keeper(trainer.model, scratch / "checkpoint.safetensors", plan, label, metric)
+    # With another number of processes a step covers other examples, so training starts again.
+    keeper = Keeper(trainer.model, scratch / f"checkpoint-{trainer.args.world_size}.safetensors", plan, label, metric)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(keeper)
     resume = None
