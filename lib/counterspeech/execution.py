@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,7 @@ def _papermill(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs, cell.execution_count = [], None
     notebook.metadata["counterspeech"] = {"settings": parameters.pop("mark")}
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")  # the kernel needs no widgets
     errors = sys.stderr if launch.rank() == 0 else None
     # The kernel's traffic carries users' posts.
     config = Config({"KernelManager": {"transport_encryption": "auto" if zmq.has("curve") else "disabled"}})

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tqdm.auto import tqdm
-
 from counterspeech.errors import UserError
 from counterspeech.files import atomic, read_json
+from counterspeech.progress import progress
 
 KEY_VARIABLE = "COUNTERSPEECH_API_KEY"
 
@@ -55,12 +54,12 @@ def ask_endpoint(
     waiting = {path: chat for path, chat in zip(paths, chats, strict=True) if path not in answers}
     if waiting:
         server = _Server(url, settings, timeout, retries)
-        with server.client, tqdm(total=len(waiting), desc=description, unit="request", disable=None) as progress:
-            answers |= _ask_all(server, waiting, concurrency, progress)
+        with server.client, progress(total=len(waiting), desc=description, unit="request") as bar:
+            answers |= _ask_all(server, waiting, concurrency, bar)
     return [answers[path] for path in paths]
 
 
-def _ask_all(server: "_Server", chats: dict[Path, Chat], concurrency: int, progress: Any) -> dict[Path, str]:
+def _ask_all(server: "_Server", chats: dict[Path, Chat], concurrency: int, bar: Any) -> dict[Path, str]:
     stopped = threading.Event()
     answers = {}
 
@@ -78,12 +77,12 @@ def _ask_all(server: "_Server", chats: dict[Path, Chat], concurrency: int, progr
 
     first, *rest = chats
     ask(first)  # alone, so that a wrong address, key or model costs one request
-    progress.update()
+    bar.update()
     with ThreadPoolExecutor(concurrency) as pool:
         try:
             for future in as_completed([pool.submit(ask, path) for path in rest]):
                 future.result()
-                progress.update()
+                bar.update()
         finally:
             stopped.set()  # after Ctrl-C too, only the requests under way are waited for
     return answers
