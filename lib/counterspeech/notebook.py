@@ -34,6 +34,7 @@ def start(profile: str, workdir: str, overrides: Mapping[str, Any]) -> tuple[Run
     run = Run(profile, workdir, overrides)
     launch.keep_freed_memory()
     warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are plain text
+    warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
     changed = [f"{name}={value}" for name, value in run.overrides.items() if not name.startswith("run")]
     print(f"This is the {run.label}" + (f": {', '.join(changed)}." if changed else "."))
     if run.settings.data.source == "sample":

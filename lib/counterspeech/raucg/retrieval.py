@@ -10,7 +10,6 @@ from safetensors.numpy import load_file, save_file
 from counterspeech.data.groups import named_targets
 from counterspeech.data.labels import TARGETS
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.progress import progress
 from counterspeech.raucg.repository import Repository
 from counterspeech.raucg.stance import StanceEncoder
 from counterspeech.settings import Retrieval
@@ -30,14 +29,12 @@ def predict_target(text: str, encoder: SentenceEncoder) -> str:
 
 def embed_repository(repository: Repository, stance: StanceEncoder, encoder: SentenceEncoder) -> dict[str, np.ndarray]:
     """Stance vectors of the posts and semantic vectors of the comments, a row each."""
-
-    def in_steps(table: pd.DataFrame, embed: Callable[[pd.DataFrame], np.ndarray], label: str) -> np.ndarray:
-        parts = [embed(table[start : start + 256]) for start in progress(range(0, len(table), 256), desc=label)]
-        return np.concatenate(parts) if parts else np.zeros((0, 1), np.float32)
-
+    posts = repository.posts
+    if posts.empty:
+        return dict.fromkeys(("posts", "comments"), np.zeros((0, 1), np.float32))
     return {
-        "posts": in_steps(repository.posts, lambda t: stance.embed(t["target"].tolist(), t["text"].tolist()), "posts"),
-        "comments": in_steps(repository.comments, lambda t: encoder.embed(t["text"].tolist()), "comments"),
+        "posts": stance.embed(posts["target"].tolist(), posts["text"].tolist()),
+        "comments": encoder.embed(repository.comments["text"].tolist()),
     }
 
 
