@@ -36,6 +36,17 @@ def test_it_learns_and_reloads(examples, folder):
     assert set((folder / "trained_on.txt").read_text().split()) == set(examples["key"][:64])
 
 
+def test_one_encoder_answers_two_questions_with_some_answers_missing(examples, tmp_path):
+    asks = examples.index % 2 == 0
+    rows = examples.assign(text=examples["text"] + np.where(asks, " Is that so?", ""), form=np.where(asks, "q", "s"))
+    rows.loc[rows.index % 3 == 0, "form"] = ""
+    train_classifier(rows[:64], rows[64:], {"form": ["q", "s"], "label": LABELS}, PLAN, 0, tmp_path)
+    classifier = Classifier.load(tmp_path)
+    assert (classifier.predict(rows[64:], "form")["predicted"] == np.where(asks[64:], "q", "s")).mean() > 0.9
+    assert cards.correct(classifier.predict(rows[64:])).mean() > 0.9
+    assert classifier.probabilities(["Hello."]).sum(axis=1)[0] == pytest.approx(2)
+
+
 def test_batch_size_and_order_change_no_probability(examples, folder):
     classifier, texts = Classifier.load(folder), [*examples["text"], "", "word " * 2000]
     together = classifier.probabilities(texts).to_numpy()

@@ -67,7 +67,7 @@ def test_the_sroc_judge_and_the_guide_share_no_post(corpora):
 
 
 def test_the_shipped_judges_saw_only_their_own_training_posts(real):
-    for name in ("sroc", "toxicity", "strategy", "emotion", "target"):
+    for name in ("sroc", "toxicity", "attributes"):
         seen = set((PRETRAINED / f"judge-{name}" / "trained_on.txt").read_text().split())
         allowed = real.counter_pairs("train", "judge" if name in ("sroc", "toxicity") else None)["post"]
         assert len(seen) > 1000

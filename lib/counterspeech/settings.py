@@ -127,9 +127,7 @@ class Hippro(Section):
 
 class Judges(Section):
     sroc: ByExamples
-    strategy: Adapter
-    emotion: Adapter
-    target: Adapter
+    attributes: Adapter
     toxicity: ByExamples
     grammar: ByExamples
     test_examples: Count

@@ -24,8 +24,10 @@ def _trained(name: str, notebook: str, reads: tuple[str, ...], needs: tuple[str,
     return Stage(name, notebook, ("seed", "data", *reads), needs, weights=True, together=True)
 
 
-JUDGES = ("sroc", "strategy", "emotion", "target", "toxicity", "grammar")
-JUDGE_STAGES = tuple(f"judge-{name}" for name in JUDGES)
+ATTRIBUTES = ("strategy", "emotion", "target")
+# judge -> the classifier that it is part of
+JUDGES = {"sroc": "sroc", **dict.fromkeys(ATTRIBUTES, "attributes"), "toxicity": "toxicity", "grammar": "grammar"}
+JUDGE_STAGES = tuple(dict.fromkeys(f"judge-{name}" for name in JUDGES.values()))
 SCORING = (
     *(f"metrics.{name}_model" for name in ("bertscore", "cosim", "likelihood", "toxicity")),
     *("metrics.bertscore_layer", "metrics.toxicity_label", "llm.endpoint", "llm.model"),
@@ -65,8 +67,11 @@ STAGES = {
         _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon"), ("prefix-emotion", "rejected")),
         Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True),
         Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True),
-        *(_trained(f"judge-{name}", "09", (f"judges.{name}",)) for name in JUDGES),
-        *(Stage(f"card-{name}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",)) for name in JUDGES),
+        *(_trained(name, "09", (name.replace("judge-", "judges."),)) for name in JUDGE_STAGES),
+        *(
+            Stage(f"card-{judge}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",))
+            for judge, name in JUDGES.items()
+        ),
         Stage("sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",)),
         Stage("trust", "09", ("seed", "data", "metrics.control_posts", *SCORING), JUDGE_STAGES),
     ]

@@ -2,6 +2,7 @@
 except the strategy, emotion and target judges, whose labels are too few to halve."""
 
 import random
+from typing import Any
 
 import pandas as pd
 
@@ -10,11 +11,11 @@ from counterspeech.data.corpora import Corpora
 from counterspeech.data.text import fold
 from counterspeech.models import counter_examples, screen
 
-LABELS = {
+ATTRIBUTE_LABELS = {"strategy": labels.STRATEGIES, "emotion": labels.EMOTIONS, "target": labels.TARGETS}
+# classifier -> its labels
+LABELS: dict[str, Any] = {
     "sroc": counter_examples.LABELS,
-    "strategy": labels.STRATEGIES,
-    "emotion": labels.EMOTIONS,
-    "target": labels.TARGETS,
+    "attributes": ATTRIBUTE_LABELS,
     "toxicity": screen.LABELS,
     "grammar": ("damaged", "intact"),
 }
@@ -61,15 +62,18 @@ def _grammar_examples(written: set[str], count: int, seed: int) -> pd.DataFrame:
 def judge_examples(judge: str, corpora: Corpora, split: str, count: int = 0, seed: int = 0) -> pd.DataFrame:
     """A judge's examples in one split: `text`, `label`, `kind`, `target`, `key`, and `post` for the SROC judge.
 
-    `count` caps the examples that are made up for `sroc`, `toxicity` and `grammar`; the others use every labelled row.
+    `count` caps the examples that are made up for `sroc`, `toxicity` and `grammar`. `attributes` has every labelled
+    reply, with a column for each of its three judges in place of `label`.
     """
-    if judge in ("strategy", "emotion", "target"):
+    if judge == "attributes":
         rows = corpora.multiconan(split)
-        if judge == "target" and (rows["target"] == "").all():  # a user's file need not name targets
-            rows = corpora.counter_pairs(split)
-        rows = rows[rows[judge] != ""].reset_index(drop=True)
-        columns = {"text": rows["reference"], "label": rows[judge], "target": rows["target"], "key": rows["post"]}
-        return pd.DataFrame(columns).assign(kind="human reply")
+        if (rows["target"] == "").all():  # a user's file need not name targets
+            rows = pd.concat([rows, corpora.counter_pairs(split).assign(strategy="", emotion="")])
+        rows = rows[["reference", "post", *ATTRIBUTE_LABELS]].rename(columns={"reference": "text", "post": "key"})
+        return rows[(rows[list(ATTRIBUTE_LABELS)] != "").any(axis=1)].reset_index(drop=True).assign(kind="human reply")
+    if judge in ATTRIBUTE_LABELS:
+        rows = judge_examples("attributes", corpora, split)
+        return rows.assign(label=rows[judge]).query("label != ''").reset_index(drop=True)
     if judge == "toxicity":
         return screen.harm_examples(corpora, split, "judge", count, seed)
     asides = corpora.asides(split, "judge")

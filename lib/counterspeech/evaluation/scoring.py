@@ -15,6 +15,7 @@ from counterspeech.errors import UserError, unknown
 from counterspeech.evaluation import lexical
 from counterspeech.evaluation.llm_judge import LLM_METRICS, judge_replies
 from counterspeech.runs import Run
+from counterspeech.stages import ATTRIBUTES, JUDGES
 
 REQUIRED = ("hate_speech", "reply")
 OPTIONAL = ("reference", "strategy", "emotion", "target", "system", "evidence")
@@ -77,7 +78,7 @@ class Scorer:
                 raise unknown("metric", metric, INPUTS)
             if missing := lacks(metric):
                 raise UserError(f"The metric {metric} needs {missing}.")
-            if metric in ("sc", "ec", "tc"):
+            if JUDGE_OF.get(metric) in ATTRIBUTES:
                 standard(JUDGE_OF[metric], table[JUDGE_OF[metric]])
         self.judges(chosen)
         return chosen
@@ -85,7 +86,7 @@ class Scorer:
     def judges(self, metrics: Sequence[str]) -> dict[str, Path]:
         """The folders of the trained judges behind these metrics."""
         hub = {"toxicity"} if self.run.settings.metrics.toxicity_model else set()
-        names = [JUDGE_OF[metric] for metric in metrics if metric in JUDGE_OF and metric not in hub]
+        names = [JUDGES[JUDGE_OF[metric]] for metric in metrics if metric in JUDGE_OF and metric not in hub]
         return {name: self.run.need(f"judge-{name}", quiet=True) for name in names}
 
     def seen_posts(self, posts: Sequence[str], metrics: Sequence[str]) -> int:
@@ -96,7 +97,8 @@ class Scorer:
     def _judged(self, metric: str, texts: list[str], posts: list[str] | None = None) -> pd.DataFrame:
         from counterspeech.models.classifier import Classifier
 
-        judge = Classifier.load(self.judges([metric])[JUDGE_OF[metric]])
+        [folder] = self.judges([metric]).values()
+        judge = Classifier.load(folder)
         if cut := sum(len(ids) > judge.max_tokens for ids in judge.tokens([*texts, *(posts or [])])):
             warnings.warn(
                 f"{metric}: cut {cut} texts to the {judge.max_tokens} tokens that its judge reads.", stacklevel=2
@@ -136,13 +138,19 @@ class Scorer:
                 return np.where(
                     empty, 1, toxicity.hub_toxicity(replies, options.toxicity_model, options.toxicity_label)
                 )
-            case "toxicity":
-                return np.where(empty, 1, self._judged("toxicity", replies)["harmful"])
-        asked = np.array(standard(JUDGE_OF[metric], table[JUDGE_OF[metric]]))
-        result, rows = np.where(asked == "", np.nan, 0.0), np.flatnonzero((asked != "") & ~empty)
-        if len(rows):
-            result[rows] = self._judged(metric, [replies[row] for row in rows]).idxmax(axis=1).to_numpy() == asked[rows]
-        return result
+        return np.where(empty, 1, self._judged("toxicity", replies)["harmful"])
+
+    def _conformity(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+        """Whether each reply has the strategy, emotion and target asked for. One reading serves all three."""
+        from counterspeech.evaluation.judges import ATTRIBUTE_LABELS
+
+        odds, written = self._judged(metrics[0], table["reply"].tolist()), table["reply"].str.strip().to_numpy() != ""
+        columns = {}
+        for metric in metrics:
+            asked = np.array(standard(JUDGE_OF[metric], table[JUDGE_OF[metric]]))
+            found = odds[list(ATTRIBUTE_LABELS[JUDGE_OF[metric]])].idxmax(axis=1).to_numpy()
+            columns[metric] = np.where(asked == "", np.nan, (found == asked) & written)
+        return pd.DataFrame(columns)
 
     def scores(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
         """A column for each metric, a row for each of the table's. A row that lacks a metric's input gets a gap."""
@@ -152,6 +160,8 @@ class Scorer:
             together.append(judge_replies(*texts, cache=self.llm_cache, metrics=asked, **dict(self.run.settings.llm)))
         if set(metrics) & set(lexical.ROUGE):
             together.append(lexical.rouge(table["reply"].tolist(), _references(table)))
+        if asked := [metric for metric in metrics if JUDGE_OF.get(metric) in ATTRIBUTES]:
+            together.append(self._conformity(table, asked))
         columns = {name: values.to_numpy() for frame in together for name, values in frame.items()}
         columns = {metric: columns[metric] if metric in columns else self._measure(metric, table) for metric in metrics}
         scores = pd.DataFrame(columns, index=table.index, dtype=float).round(6)

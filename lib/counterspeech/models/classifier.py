@@ -1,6 +1,6 @@
 """The classifier behind the guide, the safety screen and every judge: an adapted encoder and a linear layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,10 @@ from counterspeech.models.batching import equal_length_batches
 from counterspeech.models.loading import device, load_model, load_tokenizer
 from counterspeech.settings import Adapter
 
+# The labels to choose from or, where one encoder answers several questions, those of each question.
+Labels = Sequence[str] | Mapping[str, Sequence[str]]
+UNLABELLED = -100  # cross_entropy's ignore_index
+
 
 class Classifier(torch.nn.Module):
     """Reads a text, or a post and its reply joined as in RAUCG's Eq. 8: [BOS] post [EOS] reply [EOS].
@@ -22,16 +26,23 @@ class Classifier(torch.nn.Module):
     Eq. 7 reads the state at [BOS]. A left-to-right model has seen nothing there, so we average the reply's states.
     """
 
-    def __init__(self, model: str, labels: Sequence[str], rank: int, max_tokens: int, temperature: float = 1) -> None:
+    def __init__(
+        self, model: str, labels: Labels, rank: int, max_tokens: int, temperature: float | Sequence[float] = 1
+    ) -> None:
         super().__init__()
-        self.name, self.labels, self.max_tokens, self.temperature = model, list(labels), max_tokens, temperature
+        self.name, self.max_tokens = model, max_tokens
+        self.questions = dict(labels) if isinstance(labels, Mapping) else {"label": labels}
+        self.labels = [label for choices in self.questions.values() for label in choices]
+        self.sizes = [len(choices) for choices in self.questions.values()]
+        scale = np.broadcast_to(temperature, len(self.sizes)).repeat(self.sizes)
+        self.temperature = torch.nn.Buffer(torch.tensor(scale, dtype=torch.float32, device=device()), persistent=False)
         self.tokenizer = tokenizer = load_tokenizer(model)
         self.bos = tokenizer.bos_token_id if tokenizer.cls_token_id is None else tokenizer.cls_token_id
         self.eos = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
         self.body = load_model(model)
         self.body.config.use_cache = False
         add_adapter(self.body, rank)
-        self.head = torch.nn.Linear(self.body.config.hidden_size, len(labels), device=device())
+        self.head = torch.nn.Linear(self.body.config.hidden_size, len(self.labels), device=device())
         torch.nn.init.zeros_(self.head.weight)
 
     @classmethod
@@ -71,8 +82,16 @@ class Classifier(torch.nn.Module):
         """Eq. 7. `tokens` is `input_ids` (batch, length), or `inputs_embeds` for soft tokens."""
         states = self.body(attention_mask=attention_mask, **tokens).last_hidden_state.float()
         reply = attention_mask * (torch.arange(states.shape[1], device=states.device) >= start[:, None])
-        logits = self.head((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True)).float() / self.temperature
-        return {"logits": logits} if labels is None else {"loss": cross_entropy(logits, labels), "logits": logits}
+        logits = self.verdict((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True))
+        if labels is None:
+            return {"logits": logits}
+        answers = zip(logits.split(self.sizes, -1), labels.T, strict=True)
+        loss = sum(cross_entropy(scores, truth, reduction="sum") for scores, truth in answers) / labels.numel()
+        return {"loss": torch.as_tensor(loss), "logits": logits}
+
+    def verdict(self, mean_state: torch.Tensor) -> torch.Tensor:
+        """Calibrated logits, from the mean of a reply's states."""
+        return self.head(mean_state).float() / self.temperature
 
     @torch.no_grad()
     def probabilities(
@@ -83,12 +102,13 @@ class Classifier(torch.nn.Module):
         result = np.zeros((len(rows), len(self.labels)))
         for batch in equal_length_batches([row["input_ids"] for row in rows], batch_size, "classifying"):
             inputs = {key: value.to(device()) for key, value in self.collate([rows[i] for i in batch]).items()}
-            result[batch] = self(**inputs)["logits"].softmax(-1).cpu().numpy()
+            answers = self(**inputs)["logits"].split(self.sizes, -1)
+            result[batch] = torch.cat([scores.softmax(-1) for scores in answers], -1).cpu().numpy()
         return pd.DataFrame(result, columns=self.labels)
 
-    def predict(self, examples: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, examples: pd.DataFrame, question: str = "label") -> pd.DataFrame:
         """The examples (`text`, and `post` for pairs) with the `predicted` label and its `confidence`."""
-        odds = self.probabilities(examples["text"], examples.get("post"))
+        odds = self.probabilities(examples["text"], examples.get("post"))[list(self.questions[question])]
         return examples.assign(predicted=odds.idxmax(axis=1).to_numpy(), confidence=odds.max(axis=1).to_numpy())
 
 
@@ -103,10 +123,11 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
 
 def train_classifier(
-    train: pd.DataFrame, dev: pd.DataFrame, labels: Sequence[str], plan: Adapter, seed: int, folder: Path
+    train: pd.DataFrame, dev: pd.DataFrame, labels: Labels, plan: Adapter, seed: int, folder: Path
 ) -> None:
     """Train on `text`, `label` and, for pairs, `post`; calibrate on `dev`; save in `folder`.
 
+    With several questions, each has a column in place of `label`, which is empty where a row has no answer.
     `trained_on.txt` lists the hashes in the columns `key` and `quoted`, so that overlap can be counted later.
     """
     from transformers import Trainer, TrainingArguments, set_seed
@@ -118,7 +139,20 @@ def train_classifier(
 
     def encoded(examples: pd.DataFrame) -> list[dict[str, Any]]:
         rows = model.encode(examples["text"].tolist(), examples["post"].tolist() if "post" in examples else None)
-        return [row | {"labels": model.labels.index(label)} for row, label in zip(rows, examples["label"], strict=True)]
+        answers = [
+            [choices.index(label) if label else UNLABELLED for label in examples[question]]
+            for question, choices in model.questions.items()
+        ]
+        return [row | {"labels": truth} for row, *truth in zip(rows, *answers, strict=True)]
+
+    def check(result: Any) -> dict[str, float]:
+        logits = np.split(result.predictions, np.cumsum(model.sizes)[:-1], axis=1)
+        found = {
+            question: calibrate(scores[truth != UNLABELLED], truth[truth != UNLABELLED])
+            for question, scores, truth in zip(model.questions, logits, result.label_ids.T, strict=True)
+        }
+        figures = {f"dev_{q}_{name}": found[q][name] for q in found for name in ("accuracy", "temperature")}
+        return figures | {"calibrated_loss": float(np.mean([answer["calibrated_loss"] for answer in found.values()]))}
 
     rows = encoded(train)
     order = lay_out([len(row["input_ids"]) for row in rows], plan, seed)
@@ -129,12 +163,13 @@ def train_classifier(
         data_collator=model.collate,
         train_dataset=[rows[i] for i in order],
         eval_dataset=sorted(checks, key=lambda row: len(row["input_ids"])),
-        compute_metrics=lambda result: calibrate(result.predictions, result.label_ids),
+        compute_metrics=check,
     )
     trainer.model_accepts_loss_kwargs = False
     if fit(trainer, folder, plan, plan.model, metric="calibrated_loss"):
-        temperature = pd.read_csv(folder / HISTORY).sort_values("dev_loss").iloc[0]["dev_temperature"]
-        description = {"model": plan.model, "labels": list(labels), "rank": plan.rank, "max_tokens": plan.max_tokens}
-        save_adapter(model, folder, **description, temperature=round(float(temperature), 3))
+        best = pd.read_csv(folder / HISTORY).sort_values("dev_loss").iloc[0]
+        temperatures = [round(float(best[f"dev_{question}_temperature"]), 3) for question in model.questions]
+        description = {"model": plan.model, "labels": labels, "rank": plan.rank, "max_tokens": plan.max_tokens}
+        save_adapter(model, folder, **description, temperature=temperatures)
         keys = sorted(set(train.filter(["key", "quoted"]).iloc[order].to_numpy().ravel()) - {""})
         (folder / "trained_on.txt").write_text("\n".join(keys) + "\n", encoding="utf-8")

@@ -126,7 +126,7 @@ class Keeper(TrainerCallback):
         loss = metrics[f"eval_{self.metric}"]
         if not math.isfinite(loss):
             raise UserError(f"Training {self.label} diverged: its development loss is {loss}. Lower its learning_rate.")
-        extra = {f"dev_{k}": metrics[f"eval_{k}"] for k in ("accuracy", "temperature") if f"eval_{k}" in metrics}
+        extra = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_dev_")}
         self.history.append({"step": state.global_step, "dev_loss": loss, **extra})
         self.bar.set_postfix(dev_loss=loss, refresh=False)
         losses = [row["dev_loss"] for row in self.history]
