@@ -21,6 +21,24 @@ def sample():
     return Corpora("sample")
 
 
+@pytest.fixture(scope="module")
+def models():
+    """The energy's three models in fp32. The guide has a random head, and the "backward" model is a plain GPT-2."""
+    import torch
+
+    from counterspeech.models.classifier import Classifier
+    from counterspeech.models.loading import load_model
+    from counterspeech.raucg.energy import Models
+    from counterspeech.raucg.fitness import LanguageModel
+
+    name = "distilbert/distilgpt2"
+    torch.manual_seed(0)
+    guide = Classifier(name, ["fails", "counters"], 2, 32).float().eval().requires_grad_(False)
+    guide.head.weight.normal_(0, 0.02)
+    writer = LanguageModel(name, "However, I disagree.", torch.float32)
+    return Models(writer, load_model(name, "AutoModelForCausalLM", dtype=torch.float32), guide)
+
+
 @pytest.fixture(scope="session")
 def real():
     """The real corpora. A test never downloads them; CI names a mirror, and there a missing file is a failure."""

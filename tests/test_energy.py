@@ -6,26 +6,16 @@ import torch
 
 from counterspeech.errors import UserError
 from counterspeech.models.classifier import Classifier
-from counterspeech.models.loading import device, load_model
+from counterspeech.models.loading import device
 from counterspeech.raucg.energy import Energy, Models, allowed, countering, fluency, ngram_match
-from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.langevin import initial_logits, langevin_system, noise_level, read_out, reply_energy, sample
 from counterspeech.raucg.reverse import load_reverse, train_reverse
 from counterspeech.settings import load_settings
 
 SETTINGS = load_settings("demo")
-GPT, WEIGHTS = SETTINGS.raucg.model, SETTINGS.energy
+WEIGHTS = SETTINGS.energy
 POST, EVIDENCE = "Refugees never work.", "Many refugees run shops and pay taxes."
 ln = math.log
-
-
-@pytest.fixture(scope="module")
-def models():
-    torch.manual_seed(0)
-    guide = Classifier(GPT, ["fails", "counters"], 2, 32).float().eval().requires_grad_(False)
-    guide.head.weight.normal_(0, 0.02)
-    writer = LanguageModel(GPT, "However, I disagree.", torch.float32)
-    return Models(writer, load_model(GPT, "AutoModelForCausalLM", dtype=torch.float32), guide)
 
 
 def sure_of(models, text):
@@ -131,6 +121,16 @@ def test_a_post_without_evidence_still_gets_a_reply(models):
     [answer] = system(pd.DataFrame({"hate_speech": [POST], "knowledge": [[]]}))
     assert answer["reply"]
     assert answer["evidence"] == ""
+
+
+def test_a_roberta_guide_reads_the_writers_tokens(models):
+    torch.manual_seed(0)
+    guide = Classifier("distilbert/distilroberta-base", ["fails", "counters"], 2, 32).float().eval()
+    guide.requires_grad_(False).head.weight.normal_(0, 0.3)
+    energy = Energy(Models(models.writer, models.backward, guide), WEIGHTS, POST, EVIDENCE)
+    as_text = guide.probabilities(["They run shops.", "They ruin ships."], [POST] * 2)["counters"]
+    assert abs(as_text[0] - as_text[1]) > 0.01
+    assert energy.countering(sure_of(models, " They run shops.")[1]).exp().item() == pytest.approx(as_text[0], abs=1e-4)
 
 
 def test_a_guide_with_another_vocabulary_is_refused(models):

@@ -11,7 +11,7 @@ from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.hit_rate import hit_rate
 from counterspeech.raucg.repository import build_repository
 from counterspeech.raucg.retrieval import Index, Retriever, embed_repository, predict_target
-from counterspeech.raucg.stance import StanceEncoder, contrastive_loss, train_stance, triplets
+from counterspeech.raucg.stance import StanceEncoder, contrastive_loss, side_loss, train_stance, triplets
 from counterspeech.settings import load_settings
 
 SETTINGS = load_settings("demo")
@@ -110,12 +110,26 @@ def test_the_stance_loss_is_eq_14(stance):
     assert loss.item() == pytest.approx(-(math.log(first) + math.log(second)) / 2, abs=1e-5)
 
 
+def test_the_side_loss_by_hand():
+    anchor, ally, opponent = torch.tensor([[[3.0, 4]], [[0, 2]], [[-1, 0]]])
+    for favour, logits in ((1, (3, 0, 5)), (0, (-3, 0, -5))):
+        expected = sum(math.log(1 + math.exp(-logit)) for logit in logits) / 3
+        assert side_loss([anchor, ally, opponent], torch.tensor([favour])).item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_topic_share_mixes_two_cosines(encoder):
+    plain, texts = StanceEncoder(SETTINGS.stance.model, 8, 64), [KIND, "Nobody should be sent back to a war."]
+    sta, sem = plain.embed(["refugees"] * 2, texts).prod(0).sum(), encoder.embed(texts).prod(0).sum()
+    mixed = plain.keep_topic(encoder, 0.25).embed(["refugees"] * 2, texts).prod(0).sum()
+    assert mixed == pytest.approx(0.75 * sta + 0.25 * sem, abs=1e-5)
+
+
 def test_triplets_keep_their_sides_and_training_fits_them(sample, stance):
     rows = triplets(sample.stance.query("split == 'train'"), 100, 1)
     side = sample.stance.set_index(["target", "text"])["favour"]
-    for target, anchor, ally, opponent in rows.to_numpy():
+    for target, anchor, ally, opponent, favour in rows.to_numpy():
         assert anchor != ally
-        assert side[target, anchor] == side[target, ally] != side[target, opponent]
+        assert favour == side[target, anchor] == side[target, ally] != side[target, opponent]
     untrained = StanceEncoder(SETTINGS.stance.model, 8, 64)
     assert stance.correct(rows).mean() > untrained.correct(rows).mean() + 0.15
 

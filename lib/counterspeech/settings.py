@@ -64,14 +64,18 @@ class Knowledge(Section):
 
 class Stance(ByExamples):
     temperature: Positive
+    side_weight: Weight
+    group_share: Share
 
 
 class Retrieval(Section):
     encoder: str
+    topic_share: Share
     alpha: Weight
     beta: Weight
     k1: Count
     k2: Count
+    shortlist: Limit
     k3: Count
     fitness: Literal["perplexity", "contrast"]
 
@@ -86,6 +90,7 @@ class Raucg(Section):
     model: str
     prompt: str
     posts: Limit
+    batch_size: Count
 
 
 class Energy(Section):
@@ -103,6 +108,22 @@ class Langevin(Section):
     step_size: Positive
     length: Annotated[int, Field(ge=4, le=200)]
     chains: Count
+    tuned: bool
+    vocabulary: Limit
+    refresh: Count
+
+
+class Search(Section):
+    sentences: Count
+    beams: Count
+    top_k: Count
+    min_tokens: Count
+    max_tokens: Annotated[int, Field(ge=4, le=200)]
+    max_copied: Count
+    word_reward: Weight
+    phrase_reward: Weight
+    counter: Weight
+    steer_every: Count
 
 
 class Generation(Section):
@@ -172,6 +193,7 @@ class Settings(Section):
     raucg: Raucg
     energy: Energy
     langevin: Langevin
+    search: Search
     hippro: Hippro
     judges: Judges
     metrics: Metrics

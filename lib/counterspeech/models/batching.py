@@ -6,6 +6,12 @@ from itertools import groupby
 from counterspeech.progress import progress
 
 
+def similar_length_batches(sequences: Sequence[Sequence[int]], size: int) -> Iterator[list[int]]:
+    """Indices in full batches, which need little padding."""
+    order = sorted(range(len(sequences)), key=lambda i: len(sequences[i]))
+    return (order[start : start + size] for start in range(0, len(order), size))
+
+
 def equal_length_batches(sequences: Sequence[Sequence[int]], size: int, label: str) -> Iterator[list[int]]:
     """Indices in batches whose sequences are equally long.
 

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
-from counterspeech.models.batching import equal_length_batches
+from counterspeech.models.batching import equal_length_batches, similar_length_batches
 from counterspeech.models.loading import device, load_model, load_tokenizer
 from counterspeech.settings import Adapter
 
@@ -82,25 +82,27 @@ class Classifier(torch.nn.Module):
         """Eq. 7. `tokens` is `input_ids` (batch, length), or `inputs_embeds` for soft tokens."""
         states = self.body(attention_mask=attention_mask, **tokens).last_hidden_state.float()
         reply = attention_mask * (torch.arange(states.shape[1], device=states.device) >= start[:, None])
-        logits = self.verdict((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True))
+        logits = self.head((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True)).float() / self.temperature
         if labels is None:
             return {"logits": logits}
         answers = zip(logits.split(self.sizes, -1), labels.T, strict=True)
         loss = sum(cross_entropy(scores, truth, reduction="sum") for scores, truth in answers) / labels.numel()
         return {"loss": torch.as_tensor(loss), "logits": logits}
 
-    def verdict(self, mean_state: torch.Tensor) -> torch.Tensor:
-        """Calibrated logits, from the mean of a reply's states."""
-        return self.head(mean_state).float() / self.temperature
-
     @torch.no_grad()
     def probabilities(
-        self, texts: Sequence[str], posts: Sequence[str] | None = None, batch_size: int = 32
+        self, texts: Sequence[str], posts: Sequence[str] | None = None, batch_size: int = 32, padded: bool = False
     ) -> pd.DataFrame:
-        """A row for each text, a column for each label. Texts and posts are cut to `max_tokens` each."""
+        """A row for each text, a column for each label. Texts and posts are cut to `max_tokens` each.
+
+        `padded` fills batches with texts of unequal length: faster for a few texts, but rounding depends on the batch.
+        """
         rows = self.encode(list(texts), None if posts is None else list(posts))
         result = np.zeros((len(rows), len(self.labels)))
-        for batch in equal_length_batches([row["input_ids"] for row in rows], batch_size, "classifying"):
+        ids = [row["input_ids"] for row in rows]
+        for batch in (
+            similar_length_batches(ids, batch_size) if padded else equal_length_batches(ids, batch_size, "classifying")
+        ):
             inputs = {key: value.to(device()) for key, value in self.collate([rows[i] for i in batch]).items()}
             answers = self(**inputs)["logits"].split(self.sizes, -1)
             result[batch] = torch.cat([scores.softmax(-1) for scores in answers], -1).cpu().numpy()

@@ -1,6 +1,7 @@
 """RAUCG's energy (Eq. 5–12), written plainly: one chain, the whole vocabulary, nothing cached.
 
 A soft reply ỹ is a (length, vocabulary) tensor of logits. Every f is a reward, so the energy is minus their sum.
+The rewards also take a leading dimension of chains, for `chains.py`.
 """
 
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from counterspeech.errors import UserError
 from counterspeech.models.classifier import Classifier
@@ -20,18 +22,23 @@ NEARLY_HARD = 0.001  # the temperature at which a language model reads ỹ
 
 def fluency(logits: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Eq. 9 and 11: Σ_v p(v) log softmax(ỹ_t)(v), averaged over positions. `expected` is p, shaped like ỹ."""
-    return (expected * logits.log_softmax(-1)).sum(-1).mean()
+    return (expected * logits.log_softmax(-1)).sum(-1).mean(-1)
 
 
-def ngram_match(logits: torch.Tensor, evidence: Sequence[int], orders: Sequence[int] = (2, 3)) -> torch.Tensor:
+def ngram_match(
+    logits: torch.Tensor, evidence: Sequence[int] | torch.Tensor, orders: Sequence[int] = (2, 3)
+) -> torch.Tensor:
     """Eq. 5: the mean log-probability of each n-gram of the evidence, at the places where ỹ best matches it."""
-    match = logits.log_softmax(-1)[:, list(evidence)].clamp(min=FLOOR)  # (position, evidence token)
-    rewards = []
-    for n in (n for n in orders if n <= min(match.shape)):
-        places, grams = match.shape[0] - n + 1, match.shape[1] - n + 1
-        score = torch.stack([match[i : i + places, i : i + grams] for i in range(n)]).mean(0)
-        rewards.append((score.softmax(0) * score).sum(0).mean())
-    return torch.stack(rewards).mean() if rewards else logits.new_zeros(())
+    tokens = torch.as_tensor(evidence, dtype=torch.long, device=logits.device)  # -1 pads a batch
+    columns = tokens.clamp(min=0).unsqueeze(-2).expand(*logits.shape[:-1], -1)
+    match = logits.log_softmax(-1).gather(-1, columns).clamp(min=FLOOR)  # (position, evidence token)
+    reward = used = logits.new_zeros(logits.shape[:-2])
+    for n in (n for n in orders if n <= min(match.shape[-2:])):
+        places, real = match.shape[-2] - n + 1, tokens[..., n - 1 :] >= 0
+        score = torch.stack([match[..., i : i + places, i : i + real.shape[-1]] for i in range(n)]).mean(0)
+        best = (score.softmax(-2) * score).sum(-2)
+        reward, used = reward + (best * real).sum(-1) / real.sum(-1).clamp(min=1), used + real.any(-1)
+    return reward / used.clamp(min=1)
 
 
 def soft_embeddings(model: Any, weights: torch.Tensor) -> torch.Tensor:
@@ -40,14 +47,26 @@ def soft_embeddings(model: Any, weights: torch.Tensor) -> torch.Tensor:
     return weights.to(table.dtype) @ table
 
 
-def countering(guide: Classifier, post: str, logits: torch.Tensor, tau: float, gamma: float) -> torch.Tensor:
-    """Eq. 6 and 8: log p(counters | [BOS] x [EOS] softmax(ỹ/τ) [EOS]) / γ."""
-    embed, context = guide.body.get_input_embeddings(), guide.contexts([post])[0]
-    before, after = (embed(torch.tensor(ids, device=logits.device)) for ids in (context, [guide.eos]))
-    joined = torch.cat([before, soft_embeddings(guide.body, (logits / tau).softmax(-1)), after])[None]
-    mask, start = logits.new_ones(joined.shape[:2]).long(), torch.tensor([len(context)], device=logits.device)
-    verdict = guide(inputs_embeds=joined, attention_mask=mask, start=start)["logits"][0]
-    return verdict.log_softmax(-1)[guide.labels.index("counters")] / gamma
+def counter_rewards(guide: Classifier, posts: Sequence[str], replies: torch.Tensor, gamma: float) -> torch.Tensor:
+    """Eq. 6 and 8: log p(counters | [BOS] x [EOS] y [EOS]) / γ, for replies of (batch, length, width) embeddings."""
+    contexts = guide.contexts(posts)
+
+    def embed(ids: list[int]) -> torch.Tensor:
+        return guide.body.get_input_embeddings()(torch.tensor(ids, device=replies.device))
+
+    rows = [torch.cat([embed(ids), reply, embed([guide.eos])]) for ids, reply in zip(contexts, replies, strict=True)]
+    mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
+    start = torch.tensor([len(ids) for ids in contexts], device=replies.device)
+    verdict = guide(inputs_embeds=pad_sequence(rows, batch_first=True), attention_mask=mask, start=start)["logits"]
+    return verdict.log_softmax(-1)[:, guide.labels.index("counters")] / gamma
+
+
+def countering(
+    guide: Classifier, post: str, logits: torch.Tensor, tau: float, gamma: float, table: torch.Tensor | None = None
+) -> torch.Tensor:
+    """The guide's reward for softmax(ỹ/τ). `table` holds its embeddings in ỹ's order, if that is not its own."""
+    table = guide.body.get_input_embeddings().weight if table is None else table
+    return counter_rewards(guide, [post], ((logits / tau).softmax(-1).to(table.dtype) @ table)[None], gamma)[0]
 
 
 @torch.no_grad()
@@ -71,17 +90,21 @@ def masked(logits: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
 
 @dataclass
 class Models:
-    """The three frozen models behind the energy. They must share a vocabulary, since all three read ỹ."""
+    """The three frozen models behind the energy. All read ỹ, so the other two must know the writer's tokens."""
 
     writer: LanguageModel
     backward: Any
     guide: Classifier
 
     def __post_init__(self) -> None:
-        words = self.writer.tokenizer.get_vocab()
-        if self.guide.tokenizer.get_vocab() != words or self.backward.config.vocab_size != len(words):
+        words, known = self.writer.tokenizer.get_vocab(), self.guide.tokenizer.get_vocab()
+        if words.keys() - known.keys() or self.backward.config.vocab_size != len(words):
             names = f"guide.model ({self.guide.name}) and reverse.model ({self.backward.name_or_path})"
-            raise UserError(f"{names} must share the vocabulary of raucg.model ({self.writer.name}). Use GPT-2s.")
+            advice = "Use GPT-2s; the guide may also be a RoBERTa."
+            raise UserError(f"{names} must share the vocabulary of raucg.model ({self.writer.name}). {advice}")
+        # RoBERTa has GPT-2's tokens under other numbers.
+        order = [known[word] for word in sorted(words, key=words.__getitem__)]
+        self.guide_table: torch.Tensor = self.guide.body.get_input_embeddings().weight[order]
 
 
 class Energy:
@@ -93,10 +116,14 @@ class Energy:
         self.models, self.weights, self.post, self.sentence = models, weights, post, evidence
         writer = models.writer
         self.context = writer.context(post)
-        self.evidence = writer.tokens(f" {evidence}") if evidence else []
+        self.evidence = writer.sentence_tokens(evidence)
         words = [word.strip(".,;:!?") for word in evidence.split()]
         keywords = [*words[:1], *(word for word in words if word and word.lower() not in ENGLISH_STOP_WORDS)]
         self.extra = sorted({token for word in keywords for token in writer.tokens(f" {word}")})
+
+    def countering(self, logits: torch.Tensor) -> torch.Tensor:
+        models, weights = self.models, self.weights
+        return countering(models.guide, self.post, logits, weights.tau, weights.gamma, models.guide_table)
 
     def terms(self, logits: torch.Tensor, mask: torch.Tensor | None) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
         """The four rewards, and this step's mask. The language models read ỹ under the last step's `mask`."""
@@ -108,10 +135,10 @@ class Energy:
             "forward": fluency(logits, masked(ahead, mask).softmax(-1)),
             "backward": fluency(logits[:-1], behind[:-1].softmax(-1)),  # nothing follows the last token
             "knowledge": ngram_match(masked(logits, mask), self.evidence),
-            "counter": countering(models.guide, self.post, masked(logits, mask), weights.tau, weights.gamma),
+            "counter": self.countering(masked(logits, mask)),
         }
         return rewards, mask
 
     def total(self, rewards: dict[str, torch.Tensor]) -> torch.Tensor:
         """Eq. 12, negated: E = −Σ λ·f."""
-        return -torch.stack([getattr(self.weights, name) * reward for name, reward in rewards.items()]).sum()
+        return -torch.stack([getattr(self.weights, name) * reward for name, reward in rewards.items()]).sum(0)

@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from counterspeech.models.batching import similar_length_batches
 from counterspeech.models.loading import load_model, load_tokenizer
 
 POST_TOKENS = 256
@@ -25,10 +26,14 @@ class LanguageModel:
     def tokens(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
 
+    def sentence_tokens(self, text: str) -> list[int]:
+        """The text's tokens where it follows other text."""
+        return self.tokens(" ".join(["", *text.split()]))
+
     def context(self, post: str) -> list[int]:
         """Eq. 10: x ⊕ p, after the start token. A very long post keeps its beginning."""
         post_tokens = self.tokens(" ".join(post.split()))[:POST_TOKENS]
-        return [self.tokenizer.bos_token_id, *post_tokens, *self.tokens(f" {self.prompt}")]
+        return [self.tokenizer.bos_token_id, *post_tokens, *self.sentence_tokens(self.prompt)]
 
     def _surprise(self, context: list[int], sentences: list[list[int]], size: int = 16) -> tuple[float, np.ndarray]:
         """Summed cross-entropy of the context, and of each sentence after it. The context is read once."""
@@ -37,8 +42,7 @@ class LanguageModel:
         own = cross_entropy(read.logits[0, :-1].float(), ids[0, 1:], reduction="sum").item()
         first = read.logits[0, -1].float().log_softmax(-1)
         totals = np.zeros(len(sentences))
-        order = sorted(range(len(sentences)), key=lambda i: len(sentences[i]))
-        for batch in (order[start : start + size] for start in range(0, len(order), size)):
+        for batch in similar_length_batches(sentences, size):
             rows = [torch.tensor(sentences[i], device=ids.device) for i in batch]
             labels = pad_sequence(rows, batch_first=True, padding_value=-100)
             cache: Any = copy.deepcopy(read.cache)
@@ -58,7 +62,7 @@ class LanguageModel:
         "perplexity" is Eq. 3 as printed: that of x ⊕ p ⊕ s. It favours bland sentences, so "contrast" divides the
         sentence's perplexity after the post by its perplexity after the prompt alone.
         """
-        tokens = [self.tokens(f" {sentence}") for sentence in sentences]
+        tokens = [self.sentence_tokens(sentence) for sentence in sentences]
         lengths, context = np.array([len(ids) for ids in tokens]), self.context(post)
         own, after_post = self._surprise(context, tokens)
         if score == "perplexity":

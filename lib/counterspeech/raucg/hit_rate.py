@@ -11,12 +11,15 @@ from counterspeech.raucg.repository import Repository
 QUERY_WORDS = 60
 
 
-def queries(repository: Repository, count: int) -> pd.Series:
-    """Posters' later words, by their thread's row. A thread's own title would hand SSF the answer."""
+def queries(repository: Repository, count: int, split: str = "test") -> pd.Series:
+    """Posters' later words, by their thread's row. A thread's own title would hand SSF the answer.
+
+    A test query names a target group, as a hateful post does. The others are "dev": settings are chosen on them.
+    """
     later = repository.posts["later"]
     later = later[(later.str.split().str.len() >= 15) & later.index.isin(repository.comments["post"])]
     later = later.map(lambda text: " ".join(text.split()[:QUERY_WORDS]))
-    later = later[[bool(named_targets(text)) for text in later]]  # like a hateful post, a query names its target
+    later = later[[bool(named_targets(text)) == (split == "test") for text in later]]
     return later.sample(min(count, len(later)), random_state=0)
 
 

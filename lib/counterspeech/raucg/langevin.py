@@ -4,6 +4,7 @@ This is the reference. It is slow on purpose, so that it can be read beside the 
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,6 @@ from counterspeech.raucg.energy import (
     Energy,
     Models,
     allowed,
-    countering,
     fluency,
     masked,
     next_token_logits,
@@ -30,6 +30,7 @@ from counterspeech.settings import Langevin
 # COLD's noise: (until this share of the steps, standard deviation). Its 2,000 steps change at 50, 200 and 500.
 NOISE = ((0.025, 0.5), (0.1, 0.1), (0.25, 0.05), (1.0, 0.01))
 FINISHING_TOKENS = 20
+Rewards = dict[str, torch.Tensor]
 
 
 @dataclass
@@ -54,21 +55,39 @@ def initial_logits(energy: Energy, length: int) -> torch.Tensor:
     return torch.stack(logits).float()
 
 
-def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) -> Chain:
+def descend(
+    terms: Callable[[torch.Tensor, int], Rewards],
+    total: Callable[[Rewards], torch.Tensor],
+    start: torch.Tensor,
+    steps: int,
+    step_size: float,
+) -> Chain:
     """Eq. 4: ỹ ← ỹ − η∇E + ε. Adam scales the step, as in COLD: a plain one of 0.1 hardly moves logits."""
     logits = start.clone().requires_grad_()
     optimizer = torch.optim.Adam([logits], lr=step_size)
-    mask, trace = None, []
+    trace = []
     for step in progress(range(steps), desc="Langevin", unit="step", leave=False):
-        rewards, mask = energy.terms(logits, mask)
-        total = energy.total(rewards)
-        trace.append({name: reward.item() for name, reward in rewards.items()} | {"energy": total.item()})
+        rewards = terms(logits, step)
+        energy = total(rewards)
+        trace.append({name: value.mean().item() for name, value in (rewards | {"energy": energy}).items()})
         optimizer.zero_grad()
-        total.backward()
+        energy.sum().backward()
         optimizer.step()
         with torch.no_grad():
             logits += noise_level(step, steps) * torch.randn_like(logits)
     return Chain(logits.detach(), pd.DataFrame(trace))
+
+
+def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) -> Chain:
+    """One chain, read by all three models at every step."""
+    mask = None
+
+    def terms(logits: torch.Tensor, _: int) -> Rewards:
+        nonlocal mask
+        rewards, mask = energy.terms(logits, mask)
+        return rewards
+
+    return descend(terms, energy.total, start, steps, step_size)
 
 
 @torch.no_grad()
@@ -98,7 +117,7 @@ def read_out(energy: Energy, logits: torch.Tensor) -> str:
 @torch.no_grad()
 def reply_energy(energy: Energy, reply: str) -> float:
     """The energy of a finished reply, with each fluency term as the mean log-probability of its tokens."""
-    models, weights = energy.models, energy.weights
+    models = energy.models
     if len(tokens := models.writer.tokens(f" {reply}")) < 2:
         return float("inf")
     hard = one_hot(torch.tensor(tokens, device=models.writer.model.device), len(models.writer.tokenizer)).float()
@@ -108,7 +127,7 @@ def reply_energy(energy: Energy, reply: str) -> float:
         "forward": fluency(next_token_logits(models.writer.model, energy.context, logits), hard),
         "backward": fluency(behind, hard),
         "knowledge": ngram_match(logits, energy.evidence),
-        "counter": countering(models.guide, energy.post, logits, weights.tau, weights.gamma),
+        "counter": energy.countering(logits),
     }
     return energy.total(rewards).item()
 

@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn.functional import normalize, softplus
 
+from counterspeech.data.corpora import Corpora
+from counterspeech.data.statements import KIND, about_groups
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
 from counterspeech.models.loading import device, fetching
+from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.settings import Stance
 
 ROLES = ("anchor", "positive", "negative")
+SIDE_SCALE = 5.0  # turns a unit vector's first coordinate into the log-odds of "in favour"
 
 
 def triplets(statements: pd.DataFrame, count: int, seed: int, anchors: str = "train") -> pd.DataFrame:
-    """`count` rows of a target, an anchor from the split `anchors`, an ally of it and an opponent."""
+    """`count` rows: a target, an anchor from the split `anchors`, its ally, its opponent, and the anchor's side."""
     rng = random.Random(seed)
     sides: dict[Any, list[str]] = statements.groupby(["target", "favour"])["text"].agg(list).to_dict()
     usable = [
@@ -33,15 +38,31 @@ def triplets(statements: pd.DataFrame, count: int, seed: int, anchors: str = "tr
     rows = []
     for target, favour, anchor in rng.choices(usable, weights, k=count) if usable else []:
         ally = next(text for text in rng.sample(sides[target, favour], 2) if text != anchor)
-        rows.append((target, anchor, ally, rng.choice(sides[target, not favour])))
-    return pd.DataFrame(rows, columns=["target", *ROLES])
+        rows.append((target, anchor, ally, rng.choice(sides[target, not favour]), favour))
+    return pd.DataFrame(rows, columns=["target", *ROLES, "favour"])
+
+
+def training_triplets(corpora: Corpora, count: int, group_share: float, seed: int) -> pd.DataFrame:
+    """Triplets from VAST and SemEval and, for `group_share` of them, from what is said for and against the groups."""
+    pairs = corpora.counter_pairs("train", "guide").query("target != ''")
+    kind = about_groups(KIND)
+    friendly = pd.concat([corpora.reply_sentences("train", "guide").query("target != ''"), kind])
+    hostile = pairs.rename(columns={"hate_speech": "text"})
+    groups = pd.concat([friendly.assign(favour=True), hostile.assign(favour=False)])[["text", "target", "favour"]]
+    groups = groups.drop_duplicates(["text", "target"]).assign(split="train")
+    debates, own = corpora.stance.query("split == 'train'"), round(count * group_share)
+    return pd.concat([triplets(debates, count - own, seed), triplets(groups, own, seed)], ignore_index=True)
 
 
 class StanceEncoder:
     """Eq. 16: z = MLP(encoder([CLS] target [SEP] statement [SEP])).
 
     The MLP is one linear layer that starts as the identity, so an untrained encoder is the plain sentence encoder.
+    Training leaves z little but the target and the side. `keep_topic` puts back what the statement is about.
     """
+
+    topic: SentenceEncoder | None = None
+    topic_share = 0.0
 
     def __init__(self, model: str, rank: int, max_tokens: int) -> None:
         from sentence_transformers import SentenceTransformer
@@ -63,13 +84,23 @@ class StanceEncoder:
         load_adapter(encoder.model, folder)
         return encoder
 
+    def keep_topic(self, encoder: SentenceEncoder, share: float) -> "StanceEncoder":
+        """Join each z to the statement's semantic vector, so that this `share` of STA is likeness in meaning."""
+        self.topic, self.topic_share = encoder, share
+        return self
+
     def join(self, targets: Sequence[str], statements: Sequence[str]) -> list[str]:
         separator = self.model.tokenizer.sep_token
         return [f"{t} {separator} {s.replace(separator, ' ')}" for t, s in zip(targets, statements, strict=True)]
 
     def embed(self, targets: Sequence[str], statements: Sequence[str]) -> np.ndarray:
         """Unit vectors, so that an inner product is STA (Eq. 1 and 15)."""
-        return self.model.encode(self.join(targets, statements), normalize_embeddings=True, show_progress_bar=False)
+        z = self.model.encode(self.join(targets, statements), normalize_embeddings=True, show_progress_bar=False)
+        if self.topic is None:
+            return z
+        return np.hstack(
+            [math.sqrt(1 - self.topic_share) * z, math.sqrt(self.topic_share) * self.topic.embed(statements)]
+        )
 
     def correct(self, rows: pd.DataFrame) -> np.ndarray:
         """For each triplet, whether the anchor lies nearer its ally than its opponent. Chance is one half."""
@@ -82,6 +113,29 @@ def contrastive_loss(model: Any, temperature: float) -> torch.nn.Module:
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
     return MultipleNegativesRankingLoss(model, scale=1 / temperature)
+
+
+def side_loss(vectors: Sequence[torch.Tensor], favour: torch.Tensor) -> torch.Tensor:
+    """Logistic loss on the first coordinate of the anchors, allies and opponents, as the sign of "in favour".
+
+    Eq. 14 only says which statements agree. A small encoder then settles for the target's name and never finds a side.
+    """
+    sign = 2 * favour.float() - 1
+    anchor, ally, opponent = (SIDE_SCALE * normalize(z.float(), dim=-1)[:, 0] * sign for z in vectors)
+    return softplus(torch.cat([-anchor, -ally, opponent])).mean()
+
+
+class StanceLoss(torch.nn.Module):
+    """Eq. 14 plus `side_weight` times `side_loss`, in the shape that sentence-transformers' trainer calls."""
+
+    def __init__(self, model: Any, plan: Stance) -> None:
+        super().__init__()
+        self.model, self.side_weight = model, plan.side_weight
+        self.contrast: Any = contrastive_loss(model, plan.temperature)
+
+    def forward(self, columns: Sequence[dict[str, torch.Tensor]], favour: torch.Tensor) -> torch.Tensor:
+        vectors = [self.model(column)["sentence_embedding"] for column in columns]
+        return self.contrast.compute_loss_from_embeddings(vectors, None) + self.side_weight * side_loss(vectors, favour)
 
 
 def _distinct_targets(rows: pd.DataFrame, order: list[int], size: int) -> list[int]:
@@ -105,7 +159,8 @@ def train_stance(train: pd.DataFrame, dev: pd.DataFrame, plan: Stance, seed: int
     encoder = StanceEncoder(plan.model, plan.rank, plan.max_tokens)
 
     def dataset(rows: pd.DataFrame) -> Dataset:
-        return Dataset.from_dict({role: encoder.join(rows["target"].tolist(), rows[role].tolist()) for role in ROLES})
+        texts = {role: encoder.join(rows["target"].tolist(), rows[role].tolist()) for role in ROLES}
+        return Dataset.from_dict(texts | {"label": rows["favour"].astype(int).tolist()})
 
     def in_order(data: Dataset, batch_size: int, drop_last: bool, **_: Any) -> BatchSampler:
         return BatchSampler(SequentialSampler(data), batch_size, drop_last)
@@ -116,7 +171,7 @@ def train_stance(train: pd.DataFrame, dev: pd.DataFrame, plan: Stance, seed: int
         SentenceTransformerTrainingArguments(**arguments(folder, plan, seed), batch_sampler=in_order),
         train_dataset=dataset(train.iloc[order]),
         eval_dataset=dataset(dev.head(plan.dev_examples)),
-        loss=contrastive_loss(encoder.model, plan.temperature),
+        loss=StanceLoss(encoder.model, plan),
     )
     if fit(trainer, folder, plan, "stance encoder"):
         save_adapter(encoder.model, folder, model=plan.model, rank=plan.rank, max_tokens=plan.max_tokens)

@@ -1,0 +1,52 @@
+"""A language model that reads a batch of contexts once, and then any number of continuations of each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+
+class Primed:
+    """Holds the keys and values of each context but its last token, which starts every continuation."""
+
+    @torch.no_grad()
+    def __init__(self, model: Any, contexts: Sequence[Sequence[int]]) -> None:
+        from transformers import DynamicCache
+
+        rows = [torch.tensor(context, device=model.device) for context in contexts]
+        ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
+        self.model, self.cache = model, DynamicCache(config=model.config)
+        self.last, self.context = ids[:, -1:], ids[:, :-1] >= 0
+        self.position, self.visible = self.context.sum(1, keepdim=True), self.context[:, None]
+        if self.context.shape[1]:
+            positions = (self.context.cumsum(1) - 1).clamp(min=0)
+            self._read(input_ids=ids[:, :-1].clamp(min=0), attention_mask=self.context.long(), position_ids=positions)
+
+    def _read(self, **inputs: torch.Tensor) -> torch.Tensor:
+        return self.model.base_model(**inputs, cache=self.cache, use_cache=True).last_hidden_state
+
+    @torch.no_grad()
+    def states(self, embeddings: torch.Tensor) -> torch.Tensor:
+        """The states that predict each of a continuation's (batch, length, width) tokens. The cache is unchanged."""
+        joined = torch.cat([self.model.get_input_embeddings()(self.last), embeddings[:, :-1]], 1)
+        mask = torch.cat([self.context, self.context.new_ones(joined.shape[:2])], 1).long()
+        positions = self.position + torch.arange(joined.shape[1], device=joined.device)
+        states = self._read(inputs_embeds=joined, attention_mask=mask, position_ids=positions)
+        self.cache.crop(-joined.shape[1])
+        return states
+
+    @torch.no_grad()
+    def advance(self, tokens: torch.Tensor, parents: torch.Tensor) -> torch.Tensor:
+        """Logits after (batch, beams) `tokens`, each of which continues the last call's beam in `parents`.
+
+        A context's beams lie in one row of the cache, and each sees only its own ancestors. So the context is stored
+        once, and choosing among beams moves no keys or values. The first call takes `last`, with parents of 0.
+        """
+        inherited = self.visible.gather(1, parents[..., None].expand(-1, -1, self.visible.shape[-1]))
+        itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand(len(tokens), -1, -1)
+        self.visible = torch.cat([inherited, itself], -1)
+        positions = self.position.expand_as(tokens)
+        states = self._read(input_ids=tokens, attention_mask=self.visible[:, None], position_ids=positions)
+        self.position = self.position + 1
+        return self.model.get_output_embeddings()(states).float()

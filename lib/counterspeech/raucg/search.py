@@ -1,0 +1,168 @@
+"""Beam search on RAUCG's energy: our addition, and also how the tuned sampler turns a soft reply into words.
+
+With hard tokens, fluency is the language model's log-probability, knowledge is a reward for each word and phrase of
+the evidence, and countering is the guide's log-probability.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from counterspeech.models.classifier import Classifier
+from counterspeech.models.generation import System
+from counterspeech.raucg.fitness import LanguageModel
+from counterspeech.raucg.primed import Primed
+from counterspeech.raucg.wording import Tokens, Wording, prose
+from counterspeech.settings import Search
+
+CHILDREN = 2  # the most that one beam may have: near twins would leave the guide nothing to choose between
+NO_EVIDENCE = {"text": "", "source": ""}
+
+
+@dataclass
+class Beam:
+    tokens: Tokens = ()
+    fluency: float = 0.0
+    knowledge: float = 0.0
+    counter: float = 0.0  # as of the guide's last reading
+    parent: int = 0  # the row, in the last step, of the beam that this one continues
+
+    def score(self) -> float:
+        return self.fluency + self.knowledge + self.counter
+
+    def energy(self, length: int) -> float:
+        """For comparing finished replies: every term per token, the guide's as if all were `length` long."""
+        return -(self.fluency + self.knowledge) / len(self.tokens) - self.counter / length
+
+
+class Branch:
+    """The beams that try to keep one sentence in a reply to one post."""
+
+    def __init__(self, post: str, wording: Wording, plan: Search) -> None:
+        self.post, self.wording, self.plan = post, wording, plan
+        self.beams, self.finished = [Beam()], list[Beam]()
+
+    def grow(self, odds: np.ndarray, likeliest: np.ndarray, first_row: int, keep: int, last: bool) -> None:
+        """Give each beam one more token. The beams' rows of `odds` and `likeliest` start at `first_row`."""
+        children: list[Beam] = []
+        for row, beam in enumerate(self.beams, first_row):
+            options = (
+                [self.wording.pieces.index(".")] if last else sorted({*likeliest[row].tolist(), *self.wording.tokens})
+            )
+            for token, fluency in zip(options, odds[row, options].tolist(), strict=True):
+                if (earned := 0 if last else self.wording.reward(beam.tokens, token)) is not None:
+                    tokens = (*beam.tokens, token)
+                    children.append(Beam(tokens, beam.fluency + fluency, beam.knowledge + earned, beam.counter, row))
+        taken: Counter[int] = Counter()
+        most, self.beams = CHILDREN if len(self.beams) > 1 else keep, []
+        for child in sorted(children, key=Beam.score, reverse=True):
+            if last or (len(child.tokens) >= self.plan.min_tokens and self.wording.ends_sentence(child.tokens)):
+                self.finished.append(child)
+            elif taken[child.parent] < most:
+                taken[child.parent] += 1
+                self.beams.append(child)
+                if len(self.beams) == keep:
+                    break
+        if len(self.finished) >= 2 * self.plan.beams:
+            self.beams = []
+
+
+def counter_odds(guide: Classifier, posts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+    """Eq. 6 for texts: log p(counters)."""
+    return np.log(guide.probabilities(replies, posts, padded=True)["counters"].to_numpy().clip(min=1e-9))
+
+
+def _consult(guide: Classifier, weight: float, beams: Sequence[tuple[Branch, Beam]]) -> None:
+    if weight and beams:
+        posts, texts = zip(*((branch.post, branch.wording.text(beam.tokens)) for branch, beam in beams), strict=True)
+        for (_, beam), odds in zip(beams, counter_odds(guide, posts, texts), strict=True):
+            beam.counter = weight * odds
+
+
+def beam_search(
+    writer: LanguageModel, guide: Classifier, plan: Search, posts: Sequence[str], wanted: Sequence[Sequence[list[int]]]
+) -> list[pd.DataFrame]:
+    """Each post's finalists, best first. A finalist's `branch` is the run of tokens in `wanted` that it keeps."""
+    primed = Primed(writer.model, [writer.context(post) for post in posts])
+    trees = [
+        [Branch(post, Wording(writer.tokenizer, plan, writer.sentence_tokens(post), run), plan) for run in runs]
+        for post, runs in zip(posts, wanted, strict=True)
+    ]
+    branches = [branch for tree in trees for branch in tree]
+    unusual = ~torch.tensor(prose(writer.tokenizer), device=primed.last.device)
+    tokens, parents = primed.last, torch.zeros_like(primed.last)
+    for length in range(1, plan.max_tokens + 1):
+        odds = primed.advance(tokens, parents).log_softmax(-1)
+        likeliest = odds.masked_fill(unusual, -torch.inf).topk(plan.top_k).indices
+        steering = bool(plan.counter) and length % plan.steer_every == 0
+        for tree, own_odds, own_likeliest in zip(trees, odds.cpu().numpy(), likeliest.cpu().numpy(), strict=True):
+            row = 0
+            for branch in tree:
+                rows = len(branch.beams) * (length > 1)
+                branch.grow(own_odds, own_likeliest, row, plan.beams * (1 + steering), length == plan.max_tokens)
+                row += rows
+        if steering:
+            _consult(guide, plan.counter, [(branch, beam) for branch in branches for beam in branch.beams])
+            for branch in branches:
+                branch.beams = sorted(branch.beams, key=Beam.score, reverse=True)[: plan.beams]
+        alive = [[(beam.tokens[-1], beam.parent) for branch in tree for beam in branch.beams] for tree in trees]
+        if not (width := max(map(len, alive))):
+            break
+        padded = torch.tensor([beams + [(0, 0)] * (width - len(beams)) for beams in alive], device=tokens.device)
+        tokens, parents = padded.unbind(-1)
+
+    def energy(beam: Beam) -> float:
+        return beam.energy(plan.min_tokens)
+
+    for branch in branches:
+        branch.finished = sorted(branch.finished, key=energy)[: plan.beams]
+    _consult(guide, plan.counter, [(branch, beam) for branch in branches for beam in branch.finished])
+    columns = ["reply", "branch", "fluency", "knowledge", "counter", "energy"]
+    return [
+        pd.DataFrame(
+            [
+                (branch.wording.text(beam.tokens), place, beam.fluency, beam.knowledge, beam.counter, energy(beam))
+                for place, branch in enumerate(tree)
+                for beam in branch.finished
+            ],
+            columns=columns,
+        ).sort_values("energy", kind="stable", ignore_index=True)
+        for tree in trees
+    ]
+
+
+def best_evidence(guide: Classifier | None, posts: pd.DataFrame, count: int) -> list[list[dict[str, Any]]]:
+    """The `count` sentences of each post's `knowledge` that the guide likes best or, without one, the fittest."""
+    found = [list(knowledge) or [NO_EVIDENCE] for knowledge in posts["knowledge"]]
+    if guide is not None:
+        pairs = [
+            (post, sentence["text"]) for post, own in zip(posts["hate_speech"], found, strict=True) for sentence in own
+        ]
+        odds = iter(counter_odds(guide, *zip(*pairs, strict=True)))
+        found = [sorted(own, key=lambda _: -next(odds)) for own in found]
+    return [own[:count] for own in found]
+
+
+def answers(finalists: Sequence[pd.DataFrame], evidence: Sequence[Sequence[dict[str, Any]]]) -> list[dict[str, str]]:
+    """Each post's best reply, with the sentence that it grew from."""
+    rows = []
+    for table, sentences in zip(finalists, evidence, strict=True):
+        reply, sentence = (table["reply"][0], sentences[table["branch"][0]]) if len(table) else ("", NO_EVIDENCE)
+        rows.append({"reply": reply, "evidence": sentence["text"], "source": sentence["source"]})
+    return rows
+
+
+def search_system(writer: LanguageModel, guide: Classifier, plan: Search) -> System:
+    """Replies to posts that have `knowledge`."""
+
+    def reply(posts: pd.DataFrame) -> list[dict[str, str]]:
+        evidence = best_evidence(guide if plan.counter else None, posts, plan.sentences)
+        wanted = [[writer.sentence_tokens(sentence["text"]) for sentence in own] for own in evidence]
+        return answers(beam_search(writer, guide, plan, posts["hate_speech"].tolist(), wanted), evidence)
+
+    return reply

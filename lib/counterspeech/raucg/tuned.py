@@ -1,0 +1,45 @@
+"""The tuned Langevin sampler: Eq. 4 on batched chains, and a beam search that turns their drafts into sentences."""
+
+import pandas as pd
+import torch
+
+from counterspeech.models.generation import System
+from counterspeech.raucg.chains import Chains, starting_logits
+from counterspeech.raucg.energy import Energy, Models
+from counterspeech.raucg.langevin import Chain, descend
+from counterspeech.raucg.search import answers, beam_search, best_evidence
+from counterspeech.settings import Energy as Weights
+from counterspeech.settings import Langevin, Search
+
+
+def sample_chains(chains: Chains, plan: Langevin) -> Chain:
+    """Run every chain for `plan.steps`. The trace holds their means."""
+
+    def terms(logits: torch.Tensor, step: int) -> dict[str, torch.Tensor]:
+        if step % plan.refresh == 0:
+            chains.refresh(logits)
+        return chains.terms(logits)
+
+    return descend(terms, chains.total, chains.start, plan.steps, plan.step_size)
+
+
+def tuned_system(models: Models, weights: Weights, plan: Langevin, read_out: Search) -> System:
+    """Replies to posts that have `knowledge`: a chain for each of the best sentences, and the best read-out wins.
+
+    The read-out sees the chain's draft, never the evidence. The guide chooses its reply, but does not steer it.
+    """
+    read_out = read_out.model_copy(update={"steer_every": read_out.max_tokens + 1})
+    if not weights.counter:
+        read_out = read_out.model_copy(update={"counter": 0.0})
+
+    def reply(posts: pd.DataFrame) -> list[dict[str, str]]:
+        texts = posts["hate_speech"].tolist()
+        evidence = best_evidence(models.guide if weights.counter else None, posts, plan.chains)
+        pairs = [(post, sentence["text"]) for post, own in zip(texts, evidence, strict=True) for sentence in own]
+        energies = [Energy(models, weights, *pair) for pair in pairs]
+        chains = Chains(energies, starting_logits(energies, plan.length), plan.vocabulary)
+        drafts = iter(chains.drafts(sample_chains(chains, plan).logits))
+        wanted = [[next(drafts) for _ in own] for own in evidence]
+        return answers(beam_search(models.writer, models.guide, read_out, texts, wanted), evidence)
+
+    return reply

@@ -1,0 +1,70 @@
+"""Which token may come next in a reply, and what it earns: the knowledge term (Eq. 5) for hard tokens."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from counterspeech.data.text import sentences
+from counterspeech.settings import Search
+
+Tokens = tuple[int, ...]
+ECHO_TOKENS = 4  # a reply may not repeat this many of the post's tokens in a row
+# No line break, quotation mark, bracket or link, and no number that the evidence does not give.
+_PROSE = re.compile(r" ?[A-Za-z]+|[,.?-]|'(?:s|t|re|ve|m|d|ll)")
+
+
+@cache
+def pieces(tokenizer: Any) -> list[str]:
+    """The text of each token."""
+    return tokenizer.batch_decode([[token] for token in range(len(tokenizer))], clean_up_tokenization_spaces=False)
+
+
+@cache
+def prose(tokenizer: Any) -> list[bool]:
+    return [bool(_PROSE.fullmatch(piece)) for piece in pieces(tokenizer)]
+
+
+def grams(tokens: Sequence[int], n: int) -> set[Tokens]:
+    return {tuple(tokens[at : at + n]) for at in range(len(tokens) - n + 1)}
+
+
+class Wording:
+    """The rules for replies to one post that should keep one run of tokens: a sentence of evidence, or a draft."""
+
+    def __init__(self, tokenizer: Any, plan: Search, post: Sequence[int], wanted: Sequence[int]) -> None:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        self.plan, self.pieces, usual = plan, pieces(tokenizer), prose(tokenizer)
+        self.tokens = sorted({token for token in wanted if usual[token] or self.pieces[token].strip().isdigit()})
+        self.words = {
+            token
+            for token in self.tokens
+            if self.pieces[token][0] == " " and self.pieces[token].strip().lower() not in ENGLISH_STOP_WORDS
+        }
+        self.phrases = grams(wanted, 2) | grams(wanted, 3)
+        self.banned = grams(post, ECHO_TOKENS) | grams(wanted, plan.max_copied + 1)
+
+    def text(self, tokens: Tokens) -> str:
+        return "".join(self.pieces[token] for token in tokens).strip()
+
+    def ends_sentence(self, tokens: Tokens) -> bool:
+        return self.pieces[tokens[-1]] in ".?" and sentences(f"{self.text(tokens)} A")[-1] == "A"
+
+    def reward(self, before: Tokens, token: int) -> float | None:
+        """What `token` earns after `before`, or None if it may not follow. A word or a phrase earns once."""
+        after, piece = (*before, token), self.pieces[token]
+        opens = not before or self.ends_sentence(before)
+        if opens and not (piece[0] == " " and piece[1].isupper()):
+            return None
+        if after[-ECHO_TOKENS:] in self.banned or after[-self.plan.max_copied - 1 :] in self.banned:
+            return None
+        earned = self.plan.word_reward * (token in self.words)
+        if token in before:
+            if before[-1] == token or after[-3:] in grams(before, 3):
+                return None
+            earned = -self.plan.word_reward * (token in self.words)
+        fresh = [
+            n for n in (2, 3) if len(after) >= n and after[-n:] in self.phrases and after[-n:] not in grams(before, n)
+        ]
+        return earned + self.plan.phrase_reward * len(fresh)

@@ -1,0 +1,108 @@
+import math
+
+import pandas as pd
+import pytest
+import torch
+
+from counterspeech.evaluation.lexical import retention
+from counterspeech.raucg.primed import Primed
+from counterspeech.raucg.search import beam_search, best_evidence, search_system
+from counterspeech.raucg.wording import Wording
+from counterspeech.settings import load_settings
+
+CHANGES = {
+    "min_tokens": 6,
+    "max_tokens": 18,
+    "steer_every": 4,
+    "max_copied": 5,
+    "word_reward": 2.0,
+    "phrase_reward": 1.0,
+}
+PLAN = load_settings("demo").search.model_copy(update=CHANGES)
+POST, EVIDENCE = "Refugees never want to work at all.", "Many refugees run shops and pay taxes in 12 towns."
+POSTS = pd.DataFrame(
+    {
+        "hate_speech": [POST, "Women cannot lead. <|endoftext|>", ""],
+        "knowledge": [
+            [{"text": EVIDENCE, "source": "t/c"}],
+            [{"text": text, "source": text} for text in ("Women lead many countries.", "Bread is made of flour.")],
+            [],
+        ],
+    }
+)
+
+
+def test_beams_in_one_row_see_only_their_own_ancestors(models):
+    model, contexts = models.writer.model, [[50256, 11, 12, 13], [50256, 14]]
+    primed = Primed(model, contexts)
+    primed.advance(primed.last, torch.zeros_like(primed.last))
+    steps = [([[20, 21], [22, 23]], [[0, 0], [0, 0]]), ([[30, 31, 32], [33, 34, 35]], [[1, 1, 0], [0, 1, 0]])]
+    logits = [primed.advance(*torch.tensor(step, device=model.device)) for step in steps][-1]
+    paths = [[[21, 30], [21, 31], [20, 32]], [[22, 33], [23, 34], [22, 35]]]
+    for context, own, found in zip(contexts, paths, logits, strict=True):
+        alone = model(torch.tensor([context + path for path in own], device=model.device)).logits[:, -1]
+        torch.testing.assert_close(found, alone, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("before", "piece", "earned"),
+    [
+        ("", "Many", 0),
+        ("", "shops", None),  # a sentence starts with a capital
+        ("They do.", "shops", None),
+        ("In the U.S.", "shops", 2),
+        ("They run", "shops", 2 + 1),
+        ("Some refugees run", "shops", 2 + 1 + 1),
+        ("They run shops, and run", "shops", -2),
+        ("They run shops. They run", "shops", None),  # the same three tokens again
+        ("They never want to", "work", None),  # four tokens of the post
+        ("Many refugees run shops and", "pay", None),  # six of the evidence
+    ],
+)
+def test_what_a_token_earns(models, before, piece, earned):
+    tokens = models.writer.sentence_tokens
+    wording = Wording(models.writer.tokenizer, PLAN, tokens(POST), tokens(EVIDENCE))
+    assert wording.reward(tuple(tokens(before)), *tokens(piece)) == earned
+
+
+def test_a_finalists_terms_are_those_of_its_text(models):
+    writer, guide = models.writer, models.guide
+    [table] = beam_search(writer, guide, PLAN, [POST], [[writer.sentence_tokens(EVIDENCE)]])
+    assert table["energy"].is_monotonic_increasing
+    best, context = table.iloc[0], writer.context(POST)
+    ids = torch.tensor([context + writer.sentence_tokens(best["reply"])], device=writer.model.device)
+    odds = writer.model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[len(context) - 1 :]
+    assert best["fluency"] == pytest.approx(odds.sum().item(), abs=0.01)
+    counters = guide.probabilities([best["reply"]], [POST])["counters"][0]
+    assert best["counter"] == pytest.approx(PLAN.counter * math.log(counters), abs=0.01)
+
+
+def test_replies_are_whole_sentences_whatever_the_batch(models):
+    system = search_system(models.writer, models.guide, PLAN)
+    together = system(POSTS)
+    assert together == [answer for row in range(len(POSTS)) for answer in system(POSTS.iloc[[row]])]
+    assert all(answer["reply"][0].isupper() and answer["reply"][-1] in ".?" for answer in together)
+    assert (together[0]["source"], together[2]["source"]) == ("t/c", "")
+
+
+def test_the_knowledge_term_brings_in_the_evidence(models):
+    kept = []
+    for reward in (0.0, 3.0):
+        plan = PLAN.model_copy(update={"word_reward": reward, "phrase_reward": reward / 2, "counter": 0.0})
+        [answer] = search_system(models.writer, models.guide, plan)(POSTS.head(1))
+        kept += list(retention([answer["reply"]], [EVIDENCE]))
+    assert kept[0] < 0.15 < 0.4 < kept[1] < 1
+
+
+def test_the_guide_steers_the_beams_and_orders_the_evidence(models):
+    writer, guide, best = models.writer, models.guide, []
+    for steer_every in (99, 2):
+        plan = PLAN.model_copy(update={"counter": 300.0, "steer_every": steer_every})
+        best.append(beam_search(writer, guide, plan, [POST], [[[]]])[0]["counter"].max())
+    assert best[1] > best[0]
+    post, sentences = POSTS.iloc[1]
+    odds = guide.probabilities([sentence["text"] for sentence in sentences], [post] * 2)["counters"]
+    for knowledge in (sentences, sentences[::-1]):
+        asked = pd.DataFrame({"hate_speech": [post], "knowledge": [knowledge]})
+        assert best_evidence(guide, asked, 1) == [[sentences[odds.idxmax()]]]
+        assert best_evidence(None, asked, 1) == [knowledge[:1]]
