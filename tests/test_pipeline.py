@@ -64,7 +64,7 @@ def finished(tmp_path_factory):
 
 
 def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
-    for name, count in ((LANGEVIN, 2), (HIPPRO, 6)):
+    for name, count in ((LANGEVIN, 2), ("replies/raucg/raucg-search", 2), (HIPPRO, 6)):
         rows = pd.read_csv(finished / f"{name}.csv")
         assert len(rows) == rows["reply"].count() == count
     summary = pd.read_csv(finished / "results" / "summary.csv")

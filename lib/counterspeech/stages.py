@@ -57,10 +57,11 @@ STAGES = {
         Stage(
             "replies/raucg/raucg-langevin",
             "05",
-            ("seed", "raucg", "energy", "langevin"),
+            ("seed", "raucg", "energy", "langevin", "search"),
             ("evidence", "guide", "reverse"),
             together=True,
         ),
+        Stage("replies/raucg/raucg-search", "05", ("raucg", "search"), ("evidence", "guide"), together=True),
         _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy")),
         _trained("prefix-emotion", "07", ("hippro.train_rows", "hippro.emotion"), ("prefix-strategy",)),
         Stage(
