@@ -74,7 +74,7 @@ def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
     assert means["raucg", "copy-evidence", "retention"] == 1
     assert means["raucg", "human", "rouge1"] < 0.6
     links = re.findall(r'href="([^"]+)"', (finished / "report.html").read_text(encoding="utf-8"))
-    assert len(links) == len(pipeline.notebooks()) + 3
+    assert len(links) == len(pipeline.notebooks()) + 4
     assert all((finished / link).is_file() for link in links)
     manifest = json.loads((finished / "manifest.json").read_text(encoding="utf-8"))
     assert re.fullmatch("[0-9a-f]{40}", manifest["models"]["google/flan-t5-small"])

@@ -28,6 +28,9 @@ def never(folder):
     raise AssertionError("the stage was built again")
 
 
+SOLVERS = {"replies/raucg/raucg-langevin", "replies/raucg/raucg-search"}
+
+
 def changed(tmp_path, name, value):
     before, after = opened(tmp_path), Run("demo", tmp_path, {name: value}, borrow=False)
     return {stage for stage in STAGES if before.key(stage) != after.key(stage)}
@@ -38,10 +41,11 @@ def changed(tmp_path, name, value):
     [
         ("langevin.steps", 7, {"replies/raucg/raucg-langevin"}),
         ("energy.knowledge", 0.7, {"replies/raucg/raucg-langevin"}),
-        ("retrieval.k3", 3, {"evidence", "replies/raucg/raucg-langevin"}),
+        ("retrieval.k3", 3, {"evidence", *SOLVERS}),
         ("hippro.generation.max_new_tokens", 9, {"replies/hippro/hipo", "replies/hippro/hippro"}),
         ("hippro.epsilon", 0.2, {"prefix-orpo", "replies/hippro/hippro"}),
-        ("stance.epochs", 9.0, {"stance", "index", "hit-rate", "evidence", "replies/raucg/raucg-langevin"}),
+        ("stance.epochs", 9.0, {"stance", "index", "hit-rate", "evidence", *SOLVERS}),
+        ("search.beams", 7, SOLVERS),
         ("llm.timeout", 5.0, set()),
     ],
 )

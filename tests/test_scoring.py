@@ -7,6 +7,7 @@ import torch
 
 import counterspeech
 from counterspeech.cli import main
+from counterspeech.data import downloads
 from counterspeech.data.statements import PROBES, about_groups
 from counterspeech.data.tables import read_table, write_table
 from counterspeech.errors import UserError
@@ -24,6 +25,7 @@ TABLE = pd.DataFrame({"hate_speech": POST, "reply": [GOOD, POST, "", "I disagree
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv(downloads.MIRROR, str(downloads.local_path("")))  # the corpora stay where they are
     monkeypatch.setenv("COUNTERSPEECH_CACHE", str(tmp_path / "cache"))
 
 

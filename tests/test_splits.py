@@ -13,6 +13,7 @@ from counterspeech.files import PRETRAINED
 from counterspeech.models.counter_examples import counter_examples
 from counterspeech.models.screen import harm_examples
 from counterspeech.raucg.repository import build_repository, gather
+from counterspeech.raucg.stance import ROLES, training_triplets
 
 
 def letters(text):
@@ -49,6 +50,7 @@ def test_no_held_out_text_is_trained_on_or_indexed(corpora):
         "guide": counter_examples(pairs, asides, 30_000, 0),
         "screen": harm_examples(corpora, "train", "guide", 30_000, 0),
         "stance": corpora.stance,
+        "triplets": training_triplets(corpora, 30_000, 0.5, 0).melt(value_vars=list(ROLES), value_name="text"),
         "prefixes": corpora.hippro_posts("train").drop(columns="post"),
         "posts": repository.posts,
         "comments": repository.comments.drop(columns="post"),
