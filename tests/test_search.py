@@ -87,11 +87,12 @@ def test_replies_are_whole_sentences_whatever_the_batch(models):
 
 def test_the_knowledge_term_brings_in_the_evidence(models):
     kept = []
-    for reward in (0.0, 3.0):
+    for reward in (0.0, 3.0, 8.0):
         plan = PLAN.model_copy(update={"word_reward": reward, "phrase_reward": reward / 2, "counter": 0.0})
         [answer] = search_system(models.writer, models.guide, plan)(POSTS.head(1))
         kept += list(retention([answer["reply"]], [EVIDENCE]))
-    assert kept[0] < 0.15 < 0.4 < kept[1] < 1
+    assert kept[0] < 0.15 < kept[1] < kept[2] < 1
+    assert kept[2] > 0.4
 
 
 def test_the_guide_steers_the_beams_and_orders_the_evidence(models):

@@ -89,9 +89,10 @@ def beam_search(
 ) -> list[pd.DataFrame]:
     """Each post's finalists, best first. A finalist's `branch` is the run of tokens in `wanted` that it keeps."""
     primed = Primed(writer.model, [writer.context(post) for post in posts])
+    said = [writer.sentence_tokens(f"{post} {writer.prompt}") for post in posts]
     trees = [
-        [Branch(post, Wording(writer.tokenizer, plan, writer.sentence_tokens(post), run), plan) for run in runs]
-        for post, runs in zip(posts, wanted, strict=True)
+        [Branch(post, Wording(writer.tokenizer, plan, tokens, run), plan) for run in runs]
+        for post, tokens, runs in zip(posts, said, wanted, strict=True)
     ]
     branches = [branch for tree in trees for branch in tree]
     unusual = ~torch.tensor(prose(writer.tokenizer), device=primed.last.device)
