@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from transformers import PrinterCallback, TrainerCallback, set_seed
+from transformers import PreTrainedModel, PrinterCallback, TrainerCallback, set_seed
 
 from counterspeech.errors import UserError
 from counterspeech.files import atomic
@@ -140,6 +140,13 @@ class Keeper(TrainerCallback):
         self._restore(self.best)
 
 
+def _unfuse_attention(model: torch.nn.Module) -> None:
+    """In bf16 on a CPU, the backward pass of torch's fused attention makes a training step half as long again."""
+    for body in model.modules():
+        if isinstance(body, PreTrainedModel) and body.config._attn_implementation == "sdpa":
+            body.set_attn_implementation("eager")
+
+
 def fit(trainer: Any, folder: Path, plan: Training, label: str, metric: str = "loss") -> bool:
     """Train, leaving the model with its best weights and `history.csv` in `folder`.
 
@@ -147,6 +154,8 @@ def fit(trainer: Any, folder: Path, plan: Training, label: str, metric: str = "l
     """
     if not len(trainer.eval_dataset):
         raise UserError(f"Cannot train {label}: the development split is empty. Give more data.")
+    if trainer.args.use_cpu and trainer.args.bf16:
+        _unfuse_attention(trainer.model)
     scratch = Path(trainer.args.output_dir)
     # With another number of processes a step covers other examples, so training starts again.
     keeper = Keeper(trainer.model, scratch / f"checkpoint-{trainer.args.world_size}.safetensors", plan, label, metric)
