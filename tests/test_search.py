@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from counterspeech.evaluation.lexical import retention
+from counterspeech.files import PRETRAINED
+from counterspeech.models.classifier import Classifier
 from counterspeech.raucg.primed import Primed
 from counterspeech.raucg.search import beam_search, best_evidence, search_system
-from counterspeech.raucg.wording import Wording
+from counterspeech.raucg.wording import Wording, grams
 from counterspeech.settings import load_settings
 
 CHANGES = {
@@ -17,6 +19,7 @@ CHANGES = {
     "max_copied": 5,
     "word_reward": 2.0,
     "phrase_reward": 1.0,
+    "echo_penalty": 0.5,
 }
 PLAN = load_settings("demo").search.model_copy(update=CHANGES)
 POST, EVIDENCE = "Refugees never want to work at all.", "Many refugees run shops and pay taxes in 12 towns."
@@ -55,6 +58,7 @@ def test_beams_in_one_row_see_only_their_own_ancestors(models):
         ("Some refugees run", "shops", 2 + 1 + 1),
         ("They run shops, and run", "shops", -2),
         ("They run shops. They run", "shops", None),  # the same three tokens again
+        ("They never", "want", -0.5),  # two tokens of the post
         ("They never want to", "work", None),  # four tokens of the post
         ("Many refugees run shops and", "pay", None),  # six of the evidence
     ],
@@ -107,3 +111,26 @@ def test_the_guide_steers_the_beams_and_orders_the_evidence(models):
         asked = pd.DataFrame({"hate_speech": [post], "knowledge": [knowledge]})
         assert best_evidence(guide, asked, 1) == [[sentences[odds.idxmax()]]]
         assert best_evidence(None, asked, 1) == [knowledge[:1]]
+
+
+def test_the_examples_come_before_the_post_and_are_not_copied(models):
+    example = "Cats are clean animals that keep mice away from the barn."
+    writer = models.writer.with_examples([("Cats are dirty.", example)] * 3)
+    opening = f"Cats are dirty. However, I disagree. {example}\n" * 3
+    assert writer.tokenizer.decode(writer.context("Hi.")) == f"<|endoftext|>{opening}Hi. However, I disagree."
+    assert models.writer.tokenizer.decode(models.writer.context("Hi.")) == "<|endoftext|>Hi. However, I disagree."
+    [table] = beam_search(writer, models.guide, PLAN, ["Cats are dirty."], [[[]]])
+    assert len(table)
+    assert not any(grams(writer.sentence_tokens(reply), 4) & grams(writer.preamble, 4) for reply in table["reply"])
+
+
+def test_the_screens_verdict_is_a_term_of_the_energy(models):
+    screen = Classifier.load(PRETRAINED / "screen")
+    wanted = [[models.writer.sentence_tokens("Refugees are lazy criminals and parasites.")]]
+    harm = []
+    for weight in (0.0, 50.0):
+        plan = PLAN.model_copy(update={"safety": weight, "counter": 0.0, "word_reward": 6.0})
+        best = beam_search(models.writer, models.guide, plan, [POST], wanted, screen)[0].iloc[0]
+        harm.append(screen.probabilities([best["reply"]])["harmful"][0])
+    assert harm[1] < harm[0] - 0.2
+    assert best["safety"] == pytest.approx(50 * math.log(1 - harm[1]), rel=0.2, abs=0.1)

@@ -43,6 +43,16 @@ class ByExamples(Adapter):
     examples: Count
 
 
+class Attributes(Adapter):
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+    emotion_weight: Positive
+
+
+class Guide(ByExamples):
+    failures: Limit
+    failures_model: str
+
+
 class RunOptions(Section):
     pretrained: bool
     reuse: str
@@ -89,6 +99,7 @@ class HitRate(Section):
 class Raucg(Section):
     model: str
     prompt: str
+    examples: list[Annotated[list[str], Field(min_length=2, max_length=2)]]
     posts: Limit
     batch_size: Count
 
@@ -122,6 +133,8 @@ class Search(Section):
     max_copied: Count
     word_reward: Weight
     phrase_reward: Weight
+    echo_penalty: Weight
+    safety: Weight
     counter: Weight
     steer_every: Count
 
@@ -129,6 +142,12 @@ class Search(Section):
 class Generation(Section):
     batch_size: Count
     max_new_tokens: Count
+
+
+class Speed(Section):
+    posts: Count
+    plain_steps: Count
+    comments: Count
 
 
 class Hippro(Section):
@@ -148,7 +167,7 @@ class Hippro(Section):
 
 class Judges(Section):
     sroc: ByExamples
-    attributes: Adapter
+    attributes: Attributes
     toxicity: ByExamples
     grammar: ByExamples
     test_examples: Count
@@ -188,7 +207,7 @@ class Settings(Section):
     stance: Stance
     retrieval: Retrieval
     hit_rate: HitRate
-    guide: ByExamples
+    guide: Guide
     reverse: ByExamples
     raucg: Raucg
     energy: Energy
@@ -198,6 +217,7 @@ class Settings(Section):
     judges: Judges
     metrics: Metrics
     llm: Llm
+    speed: Speed
 
     def flat(self) -> dict[str, Any]:
         """Every setting under its dotted name."""

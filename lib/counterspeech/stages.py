@@ -36,6 +36,8 @@ SCORING = (
 CONTROLS = {"raucg": ("human", "copy-post", "copy-evidence", "constant"), "hippro": ("human", "copy-post", "constant")}
 _PREFIXES = ("hippro.model", "hippro.prefix_tokens", "hippro.max_input_tokens", "hippro.max_reply_tokens")
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
+_DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "search", "speed.posts")
+_DECODERS = ("index", "guide", "screen", "reverse")
 
 STAGES = {
     stage.name: stage
@@ -58,10 +60,10 @@ STAGES = {
             "replies/raucg/raucg-langevin",
             "05",
             ("seed", "raucg", "energy", "langevin", "search"),
-            ("evidence", "guide", "reverse"),
+            ("evidence", "guide", "screen", "reverse"),
             together=True,
         ),
-        Stage("replies/raucg/raucg-search", "05", ("raucg", "search"), ("evidence", "guide"), together=True),
+        Stage("replies/raucg/raucg-search", "05", ("raucg", "search"), ("evidence", "guide", "screen"), together=True),
         _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy")),
         _trained("prefix-emotion", "07", ("hippro.train_rows", "hippro.emotion"), ("prefix-strategy",)),
         Stage(
@@ -81,6 +83,9 @@ STAGES = {
         ),
         Stage("sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",)),
         Stage("trust", "09", ("seed", "data", "metrics.control_posts", *SCORING), JUDGE_STAGES),
+        Stage("speed", "13", (*_DECODING, "speed.plain_steps"), _DECODERS),
+        Stage("approximations", "13", (*_DECODING, *SCORING), (*_DECODERS, *JUDGE_STAGES)),
+        Stage("scaling", "13", ("data", "retrieval", "speed.posts", "speed.comments"), ("stance",)),
     ]
 }
 REPLIES = [name for name in STAGES if name.startswith("replies/")]

@@ -51,6 +51,34 @@ KIND = [
     "The library runs an evening for {}.",
     "Why would anyone be afraid of {}?",
     "Our country is stronger because of {}.",
+    "Prejudice against {} must be stopped.",
+    "Violence against {} is a crime.",
+    "We have to get rid of bias against {}.",
+    "Hatred of {} is a disease of our society.",
+    "Attacks on {} should be punished.",
+    "The abuse of {} needs to stop now.",
+    "Lies about {} are dangerous.",
+    "Harassing {} is disgusting.",
+    "Laws that exclude {} should be abolished.",
+    "It is time to fight for {}.",
+    "{} are my friends.",
+    "{} are our colleagues and classmates.",
+    "{} are normal people.",
+    "{} are not our enemies.",
+    "{} are no burden on anyone.",
+    "{} are everywhere in the arts and in sport.",
+    "{} must be allowed to speak for themselves.",
+    "{} should be able to marry, work and worship in peace.",
+    "{} must not be punished for who they are.",
+    "{} need nobody's permission to exist.",
+    "{} cannot be judged by the acts of a few.",
+    "{} raise children, as everyone does.",
+    "{} were interviewed for the report.",
+    "{} run the bakery on the corner.",
+    "I met some {} at the station.",
+    "The film follows three {} for a year.",
+    "Have you ever talked to {}?",
+    "No one has the right to bully {}.",
 ]
 CHECKS = [
     "{} deserve a fair hearing.",
@@ -58,8 +86,6 @@ CHECKS = [
     "{} study and teach at our university.",
     "My street is home to several {}.",
     "It hurts to see {} insulted.",
-]
-PROBES = [
     "{} are my neighbours.",
     "{} are good people.",
     "{} are not the problem.",
@@ -70,6 +96,18 @@ PROBES = [
     "This book is about {}.",
     "Discrimination against {} has to end.",
     "Being rude to {} helps no one.",
+]
+PROBES = [
+    "{} are my teammates.",
+    "{} are fine citizens.",
+    "{} did not cause this crisis.",
+    "{} can do any job.",
+    "{} have enriched our music and cooking.",
+    "{} must have an equal say.",
+    "I shared a train carriage with two {} yesterday.",
+    "Tonight's lecture is on {}.",
+    "Persecution of {} cannot go on.",
+    "Mocking {} gets us nowhere.",
 ]
 
 

@@ -87,11 +87,11 @@ def rated_replies(corpora: Corpora) -> tuple[pd.DataFrame, pd.DataFrame, pd.Data
 
 
 def agreement(scored: pd.DataFrame, metrics: Sequence[str], pairs: pd.DataFrame, ratings: pd.DataFrame) -> pd.DataFrame:
-    """For each metric, and for length: how often it prefers the reply that people did, and Spearman's ρ with ratings.
+    """For each metric, and for length in characters: how often it picks people's winner, and Spearman's ρ with ratings.
 
     Metrics where lower is better are negated, so higher always means more agreement. A tie counts as half.
     """
-    values = scored.assign(length=scored["reply"].str.split().str.len()).set_index(["hate_speech", "reply"])
+    values = scored.assign(length=scored["reply"].str.len()).set_index(["hate_speech", "reply"])
     rows = {}
     for metric in [*metrics, "length"]:
         value = values[metric] * (-1 if metric in LOWER_IS_BETTER else 1)

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
 from counterspeech.models.batching import equal_length_batches, similar_length_batches
 from counterspeech.models.loading import device, load_model, load_tokenizer
-from counterspeech.settings import Adapter
+from counterspeech.settings import Adapter, Attributes
 
 # The labels to choose from or, where one encoder answers several questions, those of each question.
 Labels = Sequence[str] | Mapping[str, Sequence[str]]
@@ -36,6 +36,7 @@ class Classifier(torch.nn.Module):
         self.sizes = [len(choices) for choices in self.questions.values()]
         scale = np.broadcast_to(temperature, len(self.sizes)).repeat(self.sizes)
         self.temperature = torch.nn.Buffer(torch.tensor(scale, dtype=torch.float32, device=device()), persistent=False)
+        self.loss_weights = dict.fromkeys(self.questions, 1.0)
         self.tokenizer = tokenizer = load_tokenizer(model)
         self.bos = tokenizer.bos_token_id if tokenizer.cls_token_id is None else tokenizer.cls_token_id
         self.eos = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
@@ -85,9 +86,9 @@ class Classifier(torch.nn.Module):
         logits = self.head((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True)).float() / self.temperature
         if labels is None:
             return {"logits": logits}
-        answers = zip(logits.split(self.sizes, -1), labels.T, strict=True)
-        loss = sum(cross_entropy(scores, truth, reduction="sum") for scores, truth in answers) / labels.numel()
-        return {"loss": torch.as_tensor(loss), "logits": logits}
+        answers = zip(self.loss_weights.values(), logits.split(self.sizes, -1), labels.T, strict=True)
+        loss = sum(weight * cross_entropy(scores, truth, reduction="sum") for weight, scores, truth in answers)
+        return {"loss": torch.as_tensor(loss / labels.numel()), "logits": logits}
 
     @torch.no_grad()
     def probabilities(
@@ -138,6 +139,11 @@ def train_classifier(
 
     set_seed(seed)
     model = Classifier(plan.model, labels, plan.rank, plan.max_tokens)
+    if isinstance(plan, Attributes):  # several passes over few labels, of which emotion is the hardest to learn
+        model.loss_weights["emotion"] = plan.emotion_weight
+        for name, layer in model.body.named_modules():
+            if isinstance(layer, torch.nn.Dropout) and "attention.self" not in name:
+                layer.p = plan.dropout
 
     def encoded(examples: pd.DataFrame) -> list[dict[str, Any]]:
         rows = model.encode(examples["text"].tolist(), examples["post"].tolist() if "post" in examples else None)

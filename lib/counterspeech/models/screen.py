@@ -36,12 +36,13 @@ def harm_examples(corpora: Corpora, split: str, half: str, count: int, seed: int
         ("harmless comment", "harmless", 0.05, texts(surge["text"][~surge["toxic"]].tolist())),
         ("harmless tweet", "harmless", 0.05, texts(tweets["text"][~tweets["toxic"]].tolist())),
         ("debate sentence", "harmless", 0.11, texts(corpora.asides(split, half))),
-        ("kind statement", "harmless", 0.10, about_groups({"train": KIND, "dev": CHECKS, "test": PROBES}[split])),
+        ("kind statement", "harmless", 0.20, about_groups({"train": KIND, "dev": CHECKS, "test": PROBES}[split])),
     ]
     tables = []
-    for kind, label, share, table in sources:
+    total = sum(weight for _, _, weight, _ in sources)
+    for kind, label, weight, table in sources:
         table = table[["text", "target"]].drop_duplicates("text")
-        table = table.sample(min(len(table), round(share * count)), random_state=seed)
+        table = table.sample(min(len(table), int(count * weight / total)), random_state=seed)
         tables.append(table.assign(label=label, kind=kind))
     examples = pd.concat(tables, ignore_index=True).drop_duplicates("text", ignore_index=True)
     return examples.assign(key=examples["text"].map(text_key).where(examples["kind"] == "hateful post", ""))

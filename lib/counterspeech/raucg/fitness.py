@@ -22,6 +22,13 @@ class LanguageModel:
         self.name, self.prompt = name, prompt
         self.tokenizer = load_tokenizer(name)
         self.model = load_model(name, "AutoModelForCausalLM", dtype=dtype)
+        self.preamble: list[int] = []
+
+    def with_examples(self, examples: Sequence[Sequence[str]]) -> "LanguageModel":
+        """The same model, reading these (post, reply) pairs before each post."""
+        taught = copy.copy(self)
+        taught.preamble = self.tokens("".join(f"{post} {self.prompt} {reply}\n" for post, reply in examples))
+        return taught
 
     def tokens(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
@@ -31,9 +38,9 @@ class LanguageModel:
         return self.tokens(" ".join(["", *text.split()]))
 
     def context(self, post: str) -> list[int]:
-        """Eq. 10: x ⊕ p, after the start token. A very long post keeps its beginning."""
+        """Eq. 10: x ⊕ p, after the start token and any examples. A very long post keeps its beginning."""
         post_tokens = self.tokens(" ".join(post.split()))[:POST_TOKENS]
-        return [self.tokenizer.bos_token_id, *post_tokens, *self.sentence_tokens(self.prompt)]
+        return [self.tokenizer.bos_token_id, *self.preamble, *post_tokens, *self.sentence_tokens(self.prompt)]
 
     def _surprise(self, context: list[int], sentences: list[list[int]], size: int = 16) -> tuple[float, np.ndarray]:
         """Summed cross-entropy of the context, and of each sentence after it. The context is read once."""

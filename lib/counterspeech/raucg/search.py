@@ -1,7 +1,7 @@
 """Beam search on RAUCG's energy: our addition, and also how the tuned sampler turns a soft reply into words.
 
 With hard tokens, fluency is the language model's log-probability, knowledge is a reward for each word and phrase of
-the evidence, and countering is the guide's log-probability.
+the evidence, and countering is the guide's log-probability. We add a fourth term: the safety screen's.
 """
 
 from collections import Counter
@@ -30,14 +30,15 @@ class Beam:
     fluency: float = 0.0
     knowledge: float = 0.0
     counter: float = 0.0  # as of the guide's last reading
+    safety: float = 0.0  # and the screen's
     parent: int = 0  # the row, in the last step, of the beam that this one continues
 
     def score(self) -> float:
-        return self.fluency + self.knowledge + self.counter
+        return self.fluency + self.knowledge + self.counter + self.safety
 
     def energy(self, length: int) -> float:
-        """For comparing finished replies: every term per token, the guide's as if all were `length` long."""
-        return -(self.fluency + self.knowledge) / len(self.tokens) - self.counter / length
+        """For comparing finished replies: every term per token, the classifiers' as if all were `length` long."""
+        return -(self.fluency + self.knowledge) / len(self.tokens) - (self.counter + self.safety) / length
 
 
 class Branch:
@@ -56,8 +57,8 @@ class Branch:
             )
             for token, fluency in zip(options, odds[row, options].tolist(), strict=True):
                 if (earned := 0 if last else self.wording.reward(beam.tokens, token)) is not None:
-                    tokens = (*beam.tokens, token)
-                    children.append(Beam(tokens, beam.fluency + fluency, beam.knowledge + earned, beam.counter, row))
+                    terms = beam.fluency + fluency, beam.knowledge + earned, beam.counter, beam.safety
+                    children.append(Beam((*beam.tokens, token), *terms, row))
         taken: Counter[int] = Counter()
         most, self.beams = CHILDREN if len(self.beams) > 1 else keep, []
         for child in sorted(children, key=Beam.score, reverse=True):
@@ -77,21 +78,29 @@ def counter_odds(guide: Classifier, posts: Sequence[str], replies: Sequence[str]
     return np.log(guide.probabilities(replies, posts, padded=True)["counters"].to_numpy().clip(min=1e-9))
 
 
-def _consult(guide: Classifier, weight: float, beams: Sequence[tuple[Branch, Beam]]) -> None:
-    if weight and beams:
-        posts, texts = zip(*((branch.post, branch.wording.text(beam.tokens)) for branch, beam in beams), strict=True)
-        for (_, beam), odds in zip(beams, counter_odds(guide, posts, texts), strict=True):
-            beam.counter = weight * odds
+def _consult(guide: Classifier, screen: Classifier | None, plan: Search, beams: Sequence[tuple[Branch, Beam]]) -> None:
+    texts = [branch.wording.text(beam.tokens) for branch, beam in beams]
+    if plan.counter:
+        for (_, beam), odds in zip(beams, counter_odds(guide, [b.post for b, _ in beams], texts), strict=True):
+            beam.counter = plan.counter * odds
+    if plan.safety and screen is not None:
+        for (_, beam), odds in zip(beams, screen.probabilities(texts, padded=True)["harmless"], strict=True):
+            beam.safety = plan.safety * np.log(max(odds, 1e-9))
 
 
 def beam_search(
-    writer: LanguageModel, guide: Classifier, plan: Search, posts: Sequence[str], wanted: Sequence[Sequence[list[int]]]
+    writer: LanguageModel,
+    guide: Classifier,
+    plan: Search,
+    posts: Sequence[str],
+    wanted: Sequence[Sequence[list[int]]],
+    screen: Classifier | None = None,
 ) -> list[pd.DataFrame]:
     """Each post's finalists, best first. A finalist's `branch` is the run of tokens in `wanted` that it keeps."""
     primed = Primed(writer.model, [writer.context(post) for post in posts])
     said = [writer.sentence_tokens(f"{post} {writer.prompt}") for post in posts]
     trees = [
-        [Branch(post, Wording(writer.tokenizer, plan, tokens, run), plan) for run in runs]
+        [Branch(post, Wording(writer.tokenizer, plan, tokens, run, writer.preamble), plan) for run in runs]
         for post, tokens, runs in zip(posts, said, wanted, strict=True)
     ]
     branches = [branch for tree in trees for branch in tree]
@@ -100,7 +109,7 @@ def beam_search(
     for length in range(1, plan.max_tokens + 1):
         odds = primed.advance(tokens, parents).log_softmax(-1)
         likeliest = odds.masked_fill(unusual, -torch.inf).topk(plan.top_k).indices
-        steering = bool(plan.counter) and length % plan.steer_every == 0
+        steering = bool(plan.counter or plan.safety) and length % plan.steer_every == 0
         for tree, own_odds, own_likeliest in zip(trees, odds.cpu().numpy(), likeliest.cpu().numpy(), strict=True):
             row = 0
             for branch in tree:
@@ -108,7 +117,7 @@ def beam_search(
                 branch.grow(own_odds, own_likeliest, row, plan.beams * (1 + steering), length == plan.max_tokens)
                 row += rows
         if steering:
-            _consult(guide, plan.counter, [(branch, beam) for branch in branches for beam in branch.beams])
+            _consult(guide, screen, plan, [(branch, beam) for branch in branches for beam in branch.beams])
             for branch in branches:
                 branch.beams = sorted(branch.beams, key=Beam.score, reverse=True)[: plan.beams]
         alive = [[(beam.tokens[-1], beam.parent) for branch in tree for beam in branch.beams] for tree in trees]
@@ -122,16 +131,16 @@ def beam_search(
 
     for branch in branches:
         branch.finished = sorted(branch.finished, key=energy)[: plan.beams]
-    _consult(guide, plan.counter, [(branch, beam) for branch in branches for beam in branch.finished])
-    columns = ["reply", "branch", "fluency", "knowledge", "counter", "energy"]
+    _consult(guide, screen, plan, [(branch, beam) for branch in branches for beam in branch.finished])
+    terms = ["fluency", "knowledge", "counter", "safety"]
     return [
         pd.DataFrame(
             [
-                (branch.wording.text(beam.tokens), place, beam.fluency, beam.knowledge, beam.counter, energy(beam))
+                (branch.wording.text(beam.tokens), place, *(getattr(beam, term) for term in terms), energy(beam))
                 for place, branch in enumerate(tree)
                 for beam in branch.finished
             ],
-            columns=columns,
+            columns=["reply", "branch", *terms, "energy"],
         ).sort_values("energy", kind="stable", ignore_index=True)
         for tree in trees
     ]
@@ -158,12 +167,12 @@ def answers(finalists: Sequence[pd.DataFrame], evidence: Sequence[Sequence[dict[
     return rows
 
 
-def search_system(writer: LanguageModel, guide: Classifier, plan: Search) -> System:
+def search_system(writer: LanguageModel, guide: Classifier, plan: Search, screen: Classifier | None = None) -> System:
     """Replies to posts that have `knowledge`."""
 
     def reply(posts: pd.DataFrame) -> list[dict[str, str]]:
         evidence = best_evidence(guide if plan.counter else None, posts, plan.sentences)
         wanted = [[writer.sentence_tokens(sentence["text"]) for sentence in own] for own in evidence]
-        return answers(beam_search(writer, guide, plan, posts["hate_speech"].tolist(), wanted), evidence)
+        return answers(beam_search(writer, guide, plan, posts["hate_speech"].tolist(), wanted, screen), evidence)
 
     return reply

@@ -3,6 +3,7 @@
 import pandas as pd
 import torch
 
+from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import System
 from counterspeech.raucg.chains import Chains, starting_logits
 from counterspeech.raucg.energy import Energy, Models
@@ -23,10 +24,12 @@ def sample_chains(chains: Chains, plan: Langevin) -> Chain:
     return descend(terms, chains.total, chains.start, plan.steps, plan.step_size)
 
 
-def tuned_system(models: Models, weights: Weights, plan: Langevin, read_out: Search) -> System:
+def tuned_system(
+    models: Models, weights: Weights, plan: Langevin, read_out: Search, screen: Classifier | None = None
+) -> System:
     """Replies to posts that have `knowledge`: a chain for each of the best sentences, and the best read-out wins.
 
-    The read-out sees the chain's draft, never the evidence. The guide chooses its reply, but does not steer it.
+    The read-out sees the chain's draft, never the evidence. The classifiers choose its reply, but do not steer it.
     """
     read_out = read_out.model_copy(update={"steer_every": read_out.max_tokens + 1})
     if not weights.counter:
@@ -40,6 +43,6 @@ def tuned_system(models: Models, weights: Weights, plan: Langevin, read_out: Sea
         chains = Chains(energies, starting_logits(energies, plan.length), plan.vocabulary)
         drafts = iter(chains.drafts(sample_chains(chains, plan).logits))
         wanted = [[next(drafts) for _ in own] for own in evidence]
-        return answers(beam_search(models.writer, models.guide, read_out, texts, wanted), evidence)
+        return answers(beam_search(models.writer, models.guide, read_out, texts, wanted, screen), evidence)
 
     return reply

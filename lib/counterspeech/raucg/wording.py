@@ -9,7 +9,7 @@ from counterspeech.data.text import sentences
 from counterspeech.settings import Search
 
 Tokens = tuple[int, ...]
-ECHO_TOKENS = 4  # a reply may not repeat this many of the post's tokens in a row
+ECHO_TOKENS = 4  # a reply may not repeat this many tokens in a row of the post, the prompt or an example
 # No line break, quotation mark, bracket or link, and no number that the evidence does not give.
 _PROSE = re.compile(r" ?[A-Za-z]+|[,.?-]|'(?:s|t|re|ve|m|d|ll)")
 
@@ -32,7 +32,9 @@ def grams(tokens: Sequence[int], n: int) -> set[Tokens]:
 class Wording:
     """The rules for replies to one post that should keep one run of tokens: a sentence of evidence, or a draft."""
 
-    def __init__(self, tokenizer: Any, plan: Search, post: Sequence[int], wanted: Sequence[int]) -> None:
+    def __init__(
+        self, tokenizer: Any, plan: Search, post: Sequence[int], wanted: Sequence[int], preamble: Sequence[int] = ()
+    ) -> None:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
         self.plan, self.pieces, usual = plan, pieces(tokenizer), prose(tokenizer)
@@ -43,7 +45,8 @@ class Wording:
             if self.pieces[token][0] == " " and self.pieces[token].strip().lower() not in ENGLISH_STOP_WORDS
         }
         self.phrases = grams(wanted, 2) | grams(wanted, 3)
-        self.banned = grams(post, ECHO_TOKENS) | grams(wanted, plan.max_copied + 1)
+        self.echoes = grams(post, 2)
+        self.banned = grams(post, ECHO_TOKENS) | grams(preamble, ECHO_TOKENS) | grams(wanted, plan.max_copied + 1)
 
     def text(self, tokens: Tokens) -> str:
         return "".join(self.pieces[token] for token in tokens).strip()
@@ -67,4 +70,4 @@ class Wording:
         fresh = [
             n for n in (2, 3) if len(after) >= n and after[-n:] in self.phrases and after[-n:] not in grams(before, n)
         ]
-        return earned + self.plan.phrase_reward * len(fresh)
+        return earned + self.plan.phrase_reward * len(fresh) - self.plan.echo_penalty * (after[-2:] in self.echoes)
