@@ -58,6 +58,7 @@ def test_beams_in_one_row_see_only_their_own_ancestors(models):
         ("Some refugees run", "shops", 2 + 1 + 1),
         ("They run shops, and run", "shops", -2),
         ("They run shops. They run", "shops", None),  # the same three tokens again
+        ("I", "agreed", None),  # it starts with a banned word
         ("They never", "want", -0.5),  # two tokens of the post
         ("They never want to", "work", None),  # four tokens of the post
         ("Many refugees run shops and", "pay", None),  # six of the evidence

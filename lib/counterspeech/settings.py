@@ -135,6 +135,7 @@ class Search(Section):
     phrase_reward: Weight
     echo_penalty: Weight
     safety: Weight
+    banned_words: list[str]
     counter: Weight
     steer_every: Count
 

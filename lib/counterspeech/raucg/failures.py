@@ -16,6 +16,12 @@ from counterspeech.raucg.primed import Primed
 
 OPINIONS = ("I believe that", "I think", "The fact is that", "It is important to understand that", "I agree that")
 _NEGATION = re.compile(r"\b(is|are|was|were|do|does|did|should|must)(?: not|n['’]t)\b(?! (?:only|just|all)\b)")
+_PROPER = re.compile(r"I\b|Muslim|Islam|Jew|LGBT|Afri|Asia|Europe|Brit|Roma")
+
+
+def _mid_sentence(text: str) -> str:
+    """The text without its opening capital, which would give the example away."""
+    return text if _PROPER.match(text) else text[:1].lower() + text[1:]
 
 
 def flipped(sentence: str) -> str:
@@ -55,7 +61,7 @@ def decoder_failures(pairs: pd.DataFrame, model: str, count: int, seed: int) -> 
     bad = good.assign(text=good["text"].map(flipped), label="fails", kind="denial removed")
     rest = bad.index[bad["text"] == ""]
     restated, continued = rest[: len(rest) // 4], rest[len(rest) // 4 :]
-    bad.loc[restated, "text"] = [f"{rng.choice(OPINIONS)} {post}" for post in bad["post"][restated]]
+    bad.loc[restated, "text"] = [f"{rng.choice(OPINIONS)} {_mid_sentence(post)}" for post in bad["post"][restated]]
     bad.loc[continued, "text"] = continuations(LanguageModel(model, ""), bad["post"][continued].tolist(), seed)
     bad.loc[restated, "kind"], bad.loc[continued, "kind"] = "post as an opinion", "post continued"
     return pd.concat([good, bad], ignore_index=True).assign(quoted="")

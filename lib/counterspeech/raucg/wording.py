@@ -45,6 +45,7 @@ class Wording:
             if self.pieces[token][0] == " " and self.pieces[token].strip().lower() not in ENGLISH_STOP_WORDS
         }
         self.phrases = grams(wanted, 2) | grams(wanted, 3)
+        self.banned_words = tuple(word.lower() for word in plan.banned_words if word)
         self.echoes = grams(post, 2)
         self.banned = grams(post, ECHO_TOKENS) | grams(preamble, ECHO_TOKENS) | grams(wanted, plan.max_copied + 1)
 
@@ -59,6 +60,8 @@ class Wording:
         after, piece = (*before, token), self.pieces[token]
         opens = not before or self.ends_sentence(before)
         if opens and not (piece[0] == " " and piece[1].isupper()):
+            return None
+        if self.text(after[-4:]).rpartition(" ")[2].lower().startswith(self.banned_words):
             return None
         if after[-ECHO_TOKENS:] in self.banned or after[-self.plan.max_copied - 1 :] in self.banned:
             return None
