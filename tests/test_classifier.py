@@ -40,7 +40,8 @@ def test_one_encoder_answers_two_questions_with_some_answers_missing(examples, t
     asks = examples.index % 2 == 0
     rows = examples.assign(text=examples["text"] + np.where(asks, " Is that so?", ""), form=np.where(asks, "q", "s"))
     rows.loc[rows.index % 3 == 0, "form"] = ""
-    train_classifier(rows[:64], rows[64:], {"form": ["q", "s"], "label": LABELS}, PLAN, 0, tmp_path)
+    plan = PLAN.model_copy(update={"epochs": 6.0})
+    train_classifier(rows[:64], rows[64:], {"form": ["q", "s"], "label": LABELS}, plan, 0, tmp_path)
     classifier = Classifier.load(tmp_path)
     assert (classifier.predict(rows[64:], "form")["predicted"] == np.where(asks[64:], "q", "s")).mean() > 0.9
     assert cards.correct(classifier.predict(rows[64:])).mean() > 0.9

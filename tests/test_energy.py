@@ -129,8 +129,8 @@ def test_a_roberta_guide_reads_the_writers_tokens(models):
     guide.requires_grad_(False).head.weight.normal_(0, 0.3)
     energy = Energy(Models(models.writer, models.backward, guide), WEIGHTS, POST, EVIDENCE)
     as_text = guide.probabilities(["They run shops.", "They ruin ships."], [POST] * 2)["counters"]
-    assert abs(as_text[0] - as_text[1]) > 0.01
-    assert energy.countering(sure_of(models, " They run shops.")[1]).exp().item() == pytest.approx(as_text[0], abs=1e-4)
+    assert as_text[1] != pytest.approx(as_text[0], rel=0.05)
+    assert energy.countering(sure_of(models, " They run shops.")[1]).exp().item() == pytest.approx(as_text[0], rel=1e-3)
 
 
 def test_a_guide_with_another_vocabulary_is_refused(models):

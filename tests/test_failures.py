@@ -23,5 +23,5 @@ def test_failures_are_balanced_and_made_of_the_given_pairs(sample):
     assert table["label"].value_counts().to_dict() == {"counters": 12, "fails": 12}
     assert set(table["key"]) <= set(pairs["post"])
     replies = " ".join(pairs["reference"])
-    assert [text in replies for text in table["text"]] == (table["label"] == "counters").tolist()
+    assert [text != "" and text in replies for text in table["text"]] == (table["label"] == "counters").tolist()
     assert decoder_failures(pairs, "unused", 0, 0).empty
