@@ -29,6 +29,7 @@ def never(folder):
 
 
 SOLVERS = {"replies/raucg/raucg-langevin", "replies/raucg/raucg-search"}
+TRIALS = {"speed", "approximations"}
 
 
 def changed(tmp_path, name, value):
@@ -39,13 +40,13 @@ def changed(tmp_path, name, value):
 @pytest.mark.parametrize(
     ("name", "value", "stale"),
     [
-        ("langevin.steps", 7, {"replies/raucg/raucg-langevin"}),
-        ("energy.knowledge", 0.7, {"replies/raucg/raucg-langevin"}),
-        ("retrieval.k3", 3, {"evidence", *SOLVERS}),
+        ("langevin.steps", 7, {"replies/raucg/raucg-langevin", *TRIALS}),
+        ("energy.knowledge", 0.7, {"replies/raucg/raucg-langevin", *TRIALS}),
+        ("retrieval.k3", 3, {"evidence", "scaling", *SOLVERS, *TRIALS}),
         ("hippro.generation.max_new_tokens", 9, {"replies/hippro/hipo", "replies/hippro/hippro"}),
         ("hippro.epsilon", 0.2, {"prefix-orpo", "replies/hippro/hippro"}),
-        ("stance.epochs", 9.0, {"stance", "index", "hit-rate", "evidence", *SOLVERS}),
-        ("search.beams", 7, SOLVERS),
+        ("stance.epochs", 9.0, {"stance", "index", "hit-rate", "evidence", "scaling", *SOLVERS, *TRIALS}),
+        ("search.beams", 7, SOLVERS | TRIALS),
         ("llm.timeout", 5.0, set()),
     ],
 )
@@ -102,9 +103,8 @@ def test_a_missing_stage_names_the_command_that_makes_it(tmp_path):
         run.need("evidence")
     args = parser().parse_args(shlex.split(str(error.value).splitlines()[-1])[1:])
     assert args.only == ["03"]
-    assert Run(args.profile, args.workdir, dict(map(parse_override, args.set))).locate("evidence") == run.locate(
-        "evidence"
-    )
+    named = Run(args.profile, args.workdir, dict(map(parse_override, args.set)), borrow=False)
+    assert named.locate("evidence") == run.locate("evidence")
 
 
 def test_shipped_weights_stand_in_with_a_line_saying_so(tmp_path, capsys):

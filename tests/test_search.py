@@ -133,5 +133,5 @@ def test_the_screens_verdict_is_a_term_of_the_energy(models):
         plan = PLAN.model_copy(update={"safety": weight, "counter": 0.0, "word_reward": 6.0})
         best = beam_search(models.writer, models.guide, plan, [POST], wanted, screen)[0].iloc[0]
         harm.append(screen.probabilities([best["reply"]])["harmful"][0])
-    assert harm[1] < harm[0] - 0.2
+    assert 1 - harm[1] > 5 * (1 - harm[0])
     assert best["safety"] == pytest.approx(50 * math.log(1 - harm[1]), rel=0.2, abs=0.1)
