@@ -36,7 +36,8 @@ def writer():
 
 @pytest.fixture(scope="module")
 def stance(sample, tmp_path_factory):
-    folder, plan = tmp_path_factory.mktemp("stance"), SETTINGS.stance.model_copy(update={"checks": 1})
+    folder = tmp_path_factory.mktemp("stance")
+    plan = SETTINGS.stance.model_copy(update={"checks": 1, "epochs": 4.0})
     rows = triplets(sample.stance.query("split == 'train'"), 300, 0)
     train_stance(rows, rows.head(64), plan, 0, folder)
     return StanceEncoder.load(folder)
