@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, GenerationConfig
+from transformers import GenerationConfig
 
 from counterspeech.baselines.greedy import greedy
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_weights, save_adapter
 from counterspeech.models.decoding import decode
 from counterspeech.models.endpoint import Chat
-from counterspeech.models.loading import device, fetching, load_model, load_tokenizer
+from counterspeech.models.loading import device, load_config, load_model, load_tokenizer
 from counterspeech.models.prefixes import IGNORED
 from counterspeech.models.tokens import plain_tokens
 from counterspeech.settings import Generation
@@ -44,8 +44,7 @@ class Writer(torch.nn.Module):
         super().__init__()
         self.description = {"model": model, "rank": rank, "tokens": tokens}
         self.tokenizer = load_tokenizer(model)
-        with fetching(model):
-            self.causal = not AutoConfig.from_pretrained(model).is_encoder_decoder
+        self.causal = not load_config(model).is_encoder_decoder
         self.body = load_model(model, f"AutoModelFor{'Causal' if self.causal else 'Seq2Seq'}LM", dtype=dtype)
         self.config, own = self.body.config, self.body.generation_config
         self.ends = own.eos_token_id if isinstance(own.eos_token_id, list) else [self.tokenizer.eos_token_id]

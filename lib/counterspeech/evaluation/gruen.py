@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from counterspeech.data.text import fold, sentences
+from counterspeech.models.loading import Loader, afresh
 from counterspeech.models.similarity import Reader, SentenceEncoder
 
 PARTS = ["grammaticality", "redundancy", "focus", "gruen"]
@@ -27,11 +28,11 @@ UNRELATED = 0.05  # adjacent sentences with a lower cosine have changed the subj
 _REACH, _MOST_FLAGS = 20, 10
 
 
-def likelihood(texts: Sequence[str], model: str) -> np.ndarray:
+def likelihood(texts: Sequence[str], model: str, load: Loader = afresh) -> np.ndarray:
     """exp((1 - perplexity) / 2), where the masked LM sees the very tokens that it predicts."""
     import torch
 
-    reader = Reader(model, "AutoModelForMaskedLM")
+    reader = load(Reader, model, "AutoModelForMaskedLM")
     tokens = reader.tokens(texts)
     losses = np.full(len(tokens), np.inf)
     for i, logits in reader.read(tokens, 8, "GRUEN"):
@@ -81,18 +82,22 @@ def redundancy(reply: str) -> float:
 
 
 def _grammaticality(
-    texts: list[str], likelihood_model: str, acceptability: Callable[[list[str]], np.ndarray]
+    texts: list[str], likelihood_model: str, acceptability: Callable[[list[str]], np.ndarray], load: Loader
 ) -> dict[str, float]:
     if not texts:
         return {}
     accepted = np.asarray(acceptability(texts), dtype=float)
     if accepted.shape != (len(texts),) or not ((accepted >= 0) & (accepted <= 1)).all():
         raise ValueError("`acceptability` must give one probability for each sentence.")
-    return dict(zip(texts, (likelihood(texts, likelihood_model) + accepted) / 2, strict=True))
+    return dict(zip(texts, (likelihood(texts, likelihood_model, load) + accepted) / 2, strict=True))
 
 
 def gruen_parts(
-    replies: Sequence[str], likelihood_model: str, acceptability: Callable[[list[str]], np.ndarray], encoder_model: str
+    replies: Sequence[str],
+    likelihood_model: str,
+    acceptability: Callable[[list[str]], np.ndarray],
+    encoder_model: str,
+    load: Loader = afresh,
 ) -> pd.DataFrame:
     """Grammaticality (0 to 1), redundancy (-1 to 0), focus (-0.1 or 0), and `gruen`: their sum, but at least 0.
 
@@ -100,9 +105,10 @@ def gruen_parts(
     """
     split = {reply: [part for part in sentences(reply) if " " in fold(part)] for reply in dict.fromkeys(replies)}
     every = sorted({part for parts in split.values() for part in parts})
-    grammar = _grammaticality(every, likelihood_model, acceptability)
+    grammar = _grammaticality(every, likelihood_model, acceptability, load)
     neighbours = sorted({part for parts in split.values() if len(parts) > 1 for part in parts})
-    vectors = dict(zip(neighbours, SentenceEncoder(encoder_model).embed(neighbours), strict=True)) if neighbours else {}
+    embedded = load(SentenceEncoder, encoder_model).embed(neighbours) if neighbours else []
+    vectors = dict(zip(neighbours, embedded, strict=True))
     rows = {}
     for reply, parts in split.items():
         strays = any(vectors[one] @ vectors[other] < UNRELATED for one, other in pairwise(parts))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from counterspeech.errors import UserError, unknown
 from counterspeech.evaluation import lexical
 from counterspeech.evaluation.llm_judge import LLM_METRICS, judge_replies
 from counterspeech.models.adapters import describe_adapter
-from counterspeech.models.similarity import TokenMatcher
+from counterspeech.models.loading import afresh
 from counterspeech.runs import Run
 from counterspeech.stages import ATTRIBUTES, JUDGES
 
@@ -51,7 +51,7 @@ class Scorer:
 
     def __init__(self, run: Run, llm_cache: Path | None = None) -> None:
         self.run, self.llm_cache = run, llm_cache or run.folder / "llm-cache"
-        self._loaded = cache(lambda load, *what: load(*what))
+        self._loaded = cache(afresh)
 
     @classmethod
     def open(cls, workdir: str | Path = "", endpoint: str = "", endpoint_model: str = "") -> "Scorer":
@@ -123,10 +123,10 @@ class Scorer:
             case "meteor":
                 return lexical.meteor(replies, _references(table))
             case "bertscore":
-                reader = options.bertscore_model, options.bertscore_layer, partial(self._loaded, TokenMatcher)
+                reader = options.bertscore_model, options.bertscore_layer, self._loaded
                 return semantic.bertscore(replies, _references(table), *reader)
             case "cosim":
-                return semantic.cosim(replies, _references(table), options.cosim_model)
+                return semantic.cosim(replies, _references(table), options.cosim_model, self._loaded)
             case "relevance":
                 return lexical.relevance(replies, posts)
             case "echo":
@@ -139,6 +139,7 @@ class Scorer:
                     options.likelihood_model,
                     lambda sentences: self._judged("gruen", sentences)["intact"].to_numpy(),
                     options.cosim_model,
+                    self._loaded,
                 )
                 return parts["gruen"].to_numpy()
             case "sroc":

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,8 @@ from counterspeech.hub import WEIGHTS, is_here
 
 if TYPE_CHECKING:
     import torch
+
+Loader = Callable[..., Any]  # from a class and its arguments to the model
 
 
 def device() -> torch.device:
@@ -32,6 +36,11 @@ def fast_dtype() -> torch.dtype:
     else:
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def afresh(load: Callable[..., Any], *what: Any) -> Any:
+    """A `Loader` that keeps nothing. `cache(afresh)` is one that loads each model once."""
+    return load(*what)
 
 
 @contextmanager
@@ -57,11 +66,26 @@ def fetching(name: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def load_tokenizer(name: str, **options: Any) -> Any:
-    from transformers import AutoConfig, AutoTokenizer
+@cache
+def _config(name: str) -> Any:
+    from transformers import AutoConfig
 
     with fetching(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, config=AutoConfig.from_pretrained(name), **options)
+        return AutoConfig.from_pretrained(name)
+
+
+def load_config(name: str) -> Any:
+    """The caller's own copy of the model's configuration. The Hub is asked once in a process."""
+    return deepcopy(_config(name))
+
+
+@cache
+def load_tokenizer(name: str, **options: Any) -> Any:
+    """Callers share it, so they must not change it. Loading one takes longer than loading a small model."""
+    from transformers import AutoTokenizer
+
+    with fetching(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, config=load_config(name), **options)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     return tokenizer

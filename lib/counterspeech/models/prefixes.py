@@ -11,14 +11,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy, pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 from transformers.models.t5.modeling_t5 import eager_attention_forward
 
 from counterspeech.data.labels import ATTRIBUTES, LabelSets
 from counterspeech.errors import UserError
 from counterspeech.files import read_json, write_json
-from counterspeech.models.loading import device, fetching, load_model, load_tokenizer
+from counterspeech.models.loading import device, load_config, load_model, load_tokenizer
 from counterspeech.models.tokens import plain_tokens
 
 WEIGHTS, DESCRIPTION = "prefixes.safetensors", "prefixes.json"
@@ -76,9 +76,8 @@ class Prefixed(torch.nn.Module):
         AttentionInterface.register("prefixed", prefix_attention)
         AttentionMaskInterface.register("prefixed", eager_mask)  # without this, the decoder would see its future
         self.tokenizer = load_tokenizer(model)
-        with fetching(model):
-            if (kind := AutoConfig.from_pretrained(model).model_type) != "t5":
-                raise UserError(f"Prefixes need a T5 model, such as google/flan-t5-base, but {model!r} is a {kind}.")
+        if (kind := load_config(model).model_type) != "t5":
+            raise UserError(f"Prefixes need a T5 model, such as google/flan-t5-base, but {model!r} is a {kind}.")
         self.base = load_model(model, "T5ForConditionalGeneration", dtype=dtype, attn_implementation="prefixed")
         self.config = self.base.config
         self.tables, self.deviations = torch.nn.ParameterDict(), torch.nn.Module()

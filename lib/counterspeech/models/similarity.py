@@ -12,7 +12,7 @@ import numpy as np
 
 from counterspeech.errors import UserError
 from counterspeech.models.batching import equal_length_batches
-from counterspeech.models.loading import device, fast_dtype, fetching, load_model, load_tokenizer
+from counterspeech.models.loading import device, fast_dtype, fetching, load_config, load_model, load_tokenizer
 
 
 @contextmanager
@@ -90,10 +90,7 @@ class TokenMatcher:
     """BERTScore from the states after `layer`, without IDF or rescaling. An empty text scores 0."""
 
     def __init__(self, model: str, layer: int, batch_size: int = 32, held_tokens: int = 250_000) -> None:
-        from transformers import AutoConfig
-
-        with fetching(model):
-            config = AutoConfig.from_pretrained(model)
+        config = load_config(model)
         if not 1 <= layer <= config.num_hidden_layers:
             raise UserError(f"The model {model!r} has layers 1 to {config.num_hidden_layers}, and no layer {layer}.")
         config.num_hidden_layers = layer
