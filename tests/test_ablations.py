@@ -138,6 +138,13 @@ def test_ablations_and_main_tables_keep_each_others_rows(tmp_path):
     assert set(write_summary(tmp_path, 100)["study"]) == {"raucg", "raucg-retrieval"}
 
 
+def test_a_model_is_compared_over_all_its_ways_of_decoding(tmp_path):
+    means = {"gpt2-greedy": 0.9, "gpt2-beam": 0.5, "gpt2-ft": 0.1, "t0-greedy": 0.3, "t0-topk": 0.5}
+    save(tmp_path, "raucg", scores_of(**means))
+    write_summary(tmp_path, 100)
+    assert Findings(tmp_path).ahead("raucg", "gpt2", ["t0"], "sroc")[0].startswith("0.300 ")  # .7 less .4
+
+
 def test_verdicts_follow_the_intervals(tmp_path):
     save(tmp_path, "raucg", scores_of(method=0.7, weak=0.4, level=0.69))
     write_summary(tmp_path, 100)

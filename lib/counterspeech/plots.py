@@ -134,14 +134,11 @@ def flow(axes: Any, routes: Mapping[str, Sequence[str]], end: str) -> None:
 
 
 def score_panels(
-    panels: Sequence[Any], summary: pd.DataFrame, systems: Sequence[str], titles: Mapping[str, str], paper: pd.DataFrame
+    panels: Sequence[Any], summary: pd.DataFrame, systems: Sequence[str], titles: Mapping[str, str]
 ) -> None:
-    """A panel for each metric in `titles`: our means with their intervals, and the paper's values as diamonds."""
+    """A panel for each metric in `titles`: each system's mean, with its interval."""
     for axes, (metric, title) in zip(panels, titles.items(), strict=False):
-        intervals(axes, summary[summary["metric"] == metric].set_index("system").reindex(systems), label="ours")
-        theirs = paper[paper["metric"] == metric].set_index("system")["value"].reindex(systems)
-        axes.scatter(theirs, range(len(systems)), marker="D", s=22, color=COLOURS[1], label="paper")
+        intervals(axes, summary[summary["metric"] == metric].set_index("system").reindex(systems))
         axes.set_title(title)
     for axes in panels[len(titles) :]:
         axes.set_axis_off()
-    panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)

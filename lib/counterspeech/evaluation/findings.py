@@ -10,13 +10,21 @@ from counterspeech.evaluation.results import read_results
 from counterspeech.evaluation.scoring import LOWER_IS_BETTER
 from counterspeech.evaluation.statistics import compare
 from counterspeech.evaluation.summary import differs, with_interval
+from counterspeech.stages import WAYS
 
 SUPPORTED, NOT_SUPPORTED, NOT_TESTED = "supported", "not supported", "not tested"
+NO_RUN = "–"
+REPEATS = rf"-(seed\d+|{'|'.join(WAYS)})$|:.*"
 Verdict = tuple[str, str, str]  # our figure, the verdict, and its reason
 
 
 def holds(true: bool, ours: str, reason: str) -> Verdict:
     return ours, SUPPORTED if true else NOT_SUPPORTED, reason
+
+
+def by_its_tables(true: bool, reason: str) -> Verdict:
+    """A verdict that needs no run: the paper's words against its own figures."""
+    return holds(true, NO_RUN, reason)
 
 
 def untested(reason: str, ours: str = "not run") -> Verdict:
@@ -37,10 +45,11 @@ class Findings:
     def _margins(self, study: str, system: str, rivals: Sequence[str], metric: str) -> pd.DataFrame:
         """`system` minus each rival that was run, with its `lead`, which is positive where `system` is better.
 
-        Where all of them have several seeds or targets, such as `flat-seed1` and `gpt2-ft:women`, those are pooled.
+        Where all of them have several seeds, targets or ways of decoding, those are pooled: `flat` covers `flat-seed1`,
+        `gpt2-ft` covers `gpt2-ft:women`, and `t0` covers `t0-beam`.
         """
         scores = self.scores(study)
-        pooled = scores["system"].astype(str).str.replace(r"-seed\d+$|:.*", "", regex=True)
+        pooled = scores["system"].astype(str).str.replace(REPEATS, "", regex=True)
         repeated = [any(pooled[pooled != scores["system"]].isin([name])) for name in (system, *rivals)]
         scores = scores.assign(system=pooled) if all(repeated) else scores
         run = [rival for rival in rivals if {system, rival} <= set(scores["system"])]
@@ -66,7 +75,9 @@ class Findings:
             return holds(False, ours, "we find the opposite" if closest["found"] else "no difference found")
         if len(margins) < len(rivals):
             return untested(f"ahead of the {len(margins)} that were run, of {len(rivals)}", ours)
-        return holds(True, ours, "the interval leaves out 0" if len(rivals) == 1 else f"ahead of all {len(rivals)}")
+        return holds(
+            True, ours, "the interval leaves out 0" if len(rivals) == 1 else "ahead of each; this is the closest"
+        )
 
     def ahead_on_every_seed(self, study: str, system: str, rival: str, metric: str, seeds: Sequence[str]) -> Verdict:
         """As `ahead`, over the arms whose names end in each of `seeds`, which must also agree in sign."""
@@ -88,7 +99,7 @@ class Findings:
         worst = margins.sort_values(["lost", "most"]).iloc[-1]
         ours = f"{worst['text']} against {worst['other']}"
         if worst["lost"]:
-            return holds(False, ours, "we find a gain")
+            return holds(False, ours, f"{worst['other']} is better")
         if worst["most"] < least:
             return holds(True, ours, f"any gain is under {least}")
         return untested(f"the interval is too wide to rule out a gain of {least}", ours)
