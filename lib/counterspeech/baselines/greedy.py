@@ -6,11 +6,35 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 from transformers import EncoderNoRepeatNGramLogitsProcessor, LogitsProcessorList, NoRepeatNGramLogitsProcessor
+from transformers.cache_utils import DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from counterspeech.settings import Generation
 
 SHRINK_AT = 0.85  # shrinking copies the cache, so it waits until only this share of the batch is unfinished
+
+
+class _Roomy(DynamicLayer):
+    """A layer's cache with `room` for more tokens. Transformers' own copies itself at each step, which is slow."""
+
+    def __init__(self, layer: Any, room: int) -> None:
+        super().__init__()
+        self.is_initialized, self.device = True, layer.keys.device
+        self.stores = [pad(states, (0, 0, 0, room)) for states in (layer.keys, layer.values)]
+        self._show(layer.get_seq_length())
+
+    def _show(self, length: int) -> tuple[torch.Tensor, torch.Tensor]:
+        self.keys, self.values = (store[:, :, :length] for store in self.stores)
+        return self.keys, self.values
+
+    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> Any:
+        places = slice(seen := self.get_seq_length(), seen + key_states.shape[2])
+        self.stores[0][:, :, places], self.stores[1][:, :, places] = key_states, value_states
+        return self._show(places.stop)
+
+    def batch_select_indices(self, indices: torch.Tensor) -> None:
+        self.stores = [store.index_select(0, indices) for store in self.stores]
+        self._show(self.get_seq_length())
 
 
 def _bans(rules: Generation, inputs: torch.Tensor) -> LogitsProcessorList:
@@ -53,6 +77,9 @@ def greedy(
     writing, fresh, bans = replies, text, _bans(rules, input_ids)
     for step in range(rules.max_new_tokens):
         scores, cache = _next_scores(model, fresh, mask, encoded, cache)
+        if step == 0 and encoded is None:
+            for at, layer in enumerate(cache.layers):
+                cache.layers[at] = _Roomy(layer, rules.max_new_tokens) if type(layer) is DynamicLayer else layer
         scores = bans(text, scores)
         if step < shortest:
             scores[:, list(ends)] = -torch.inf
