@@ -59,12 +59,26 @@ def test_each_format_and_no_model_for_a_metric_that_needs_none(tmp_path, monkeyp
 
 
 def test_only_the_chosen_judge_is_loaded(monkeypatch):
-    loaded, fetching = [], loading.fetching
+    from counterspeech.models.classifier import Classifier
+
+    loaded, judges, fetching, load = [], [], loading.fetching, Classifier.load
+    monkeypatch.setattr(Classifier, "load", lambda folder: judges.append(folder.name) or load(folder))
     monkeypatch.setattr(loading, "fetching", lambda name: loaded.append(name) or fetching(name))
     table = pd.DataFrame({"text": POST, "reply": ["What makes you think that immigrants are lazy?"] * 3 + [""]})
     scored = counterspeech.score(table.assign(csType=["QUESTIONING", "positive", "", "positive"]), ["sc"])
     np.testing.assert_array_equal(scored["sc"], [1, 0, np.nan, 0])
-    assert loaded == ["FacebookAI/roberta-base"] * 2  # its tokenizer and its weights
+    assert (judges, set(loaded)) == (["judge-attributes"], {"FacebookAI/roberta-base"})
+
+
+def test_one_callers_options_do_not_stay_on_a_shared_tokenizer_or_configuration():
+    name, text = "FacebookAI/roberta-base", "one two </s> three four"
+    tokenizer = loading.load_tokenizer(name)
+    tokenizer([text], split_special_tokens=True, truncation=True, max_length=4, padding="max_length")
+    assert loading.load_tokenizer(name) is tokenizer
+    ids = tokenizer(text)["input_ids"]
+    assert len(ids) > 6 and ids.count(tokenizer.eos_token_id) == 2
+    loading.load_config(name).num_hidden_layers = 1
+    assert loading.load_config(name).num_hidden_layers == 12
 
 
 def test_no_score_depends_on_the_other_rows_or_their_order(sample):
