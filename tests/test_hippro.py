@@ -6,12 +6,12 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import PROFILE
+from counterspeech.data.splits import first_rows
 from counterspeech.errors import UserError
 from counterspeech.hippro.preference import odds_ratio_loss, preference_trainer, train_orpo, write_rejected
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import (
     examples,
-    first_rows,
     new_prefix,
     stacked_prefix,
     train_prefix,

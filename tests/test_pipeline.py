@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from filelock import FileLock
 from conftest import PROFILE
 from counterspeech import pipeline, respond
 from counterspeech.ablations.making import Maker
-from counterspeech.cli import main
+from counterspeech.cli import main, parser
 from counterspeech.errors import NotebookError
 from counterspeech.execution import execute
 from counterspeech.models.generation import read_rows
@@ -216,12 +217,22 @@ def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
     assert "Did you mean 'profile'?" in result.stderr
 
 
+def test_a_notebook_alone_stops_with_one_command_for_all_that_it_lacks(tmp_path):
+    result = subprocess.run(papermill("10", tmp_path), capture_output=True, text=True, check=False)
+    assert result.returncode
+    words = shlex.split(re.findall(r"(?m)^ +(counterspeech run .*)$", result.stderr)[-1])
+    asked = parser().parse_args(words[1:])
+    assert (asked.profile, str(asked.workdir)) == (PROFILE, str(tmp_path))
+    assert {"01", "03", "05", "07", "08", "09"} <= {*pipeline.plan(Run(PROFILE, tmp_path), asked.only)}
+
+
 @pytest.mark.parametrize("number", pipeline.notebooks())
 def test_committed_notebooks_are_parameterised_executed_and_checked(number):
     code = [cell for cell in nbformat.read(pipeline.notebooks()[number], 4).cells if cell.cell_type == "code"]
     own = ["posts_file", "out"] if number == "15" else []
     assert code[0].metadata.tags == ["parameters"]
     assert re.findall(r"(?m)^(\w+) =", code[0].source) == ["profile", "workdir", "overrides", *own]
+    assert f'start("{number}", ' in code[1].source
     assert "This is the cpu profile" in code[1].outputs[0].text
     checked = [cell for cell in code if "nbval-check-output" in cell.metadata.get("tags", [])]
     assert checked

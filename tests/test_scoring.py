@@ -190,3 +190,8 @@ def test_the_main_tables_follow_from_the_committed_scores_alone(study, system, c
     table = results.main_table(summary, results.read_results(RESULTS, study)[1], study)
     assert table.loc[(system, "paper"), column] == paper
     assert study == "hippro" or table.loc[(system, "ours"), "factuality †"] == "not run"
+
+
+def test_the_empty_reply_does_not_set_the_shading_of_the_controls():
+    means = pd.DataFrame({"bertscore": [0.9, 0.85, 0.8, 0], "toxicity": [0.1, 0.5, 0.2, 1]}, [*"abc", "empty"])
+    assert trust.goodness(means).round(6).to_numpy().tolist() == [[1, 1], [0.5, 0], [0, 0.75], [0, 0]]

@@ -30,14 +30,15 @@ def _refuse_misspelt_parameters(valid: Sequence[str]) -> None:
 
 
 def start(
-    profile: str, workdir: str, overrides: Mapping[str, Any], more: Sequence[str] = (), study: str = ""
+    number: str, profile: str, workdir: str, overrides: Mapping[str, Any], more: Sequence[str] = (), study: str = ""
 ) -> tuple[Run, Corpora]:
-    """Check the notebook's parameters, and open its run folder and its corpora.
+    """Check the parameters of notebook `number`, and open its run folder and its corpora.
 
     `more` names any parameters of its own, and `study` the one that it belongs to.
     """
     _refuse_misspelt_parameters([*PARAMETERS, *more])
     run = open_run(profile, workdir, overrides)
+    run.notebook = number
     if study and study not in run.settings.run.studies:
         raise UserError(f"This notebook belongs to the study {study}, which this run leaves out.")
     launch.keep_freed_memory()

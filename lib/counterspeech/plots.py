@@ -43,7 +43,8 @@ def figure(
         canvas = Figure(figsize=size, layout="constrained")
         yield canvas.subplots(rows, columns, **grid)
         canvas.suptitle(f"{title} ({run.label})", fontweight="bold", fontsize=10)
-        canvas.savefig(picture := BytesIO(), format="png", dpi=100, metadata={"Software": None})
+        small: dict[str, Any] = {"metadata": {"Software": None}, "pil_kwargs": {"optimize": True}}
+        canvas.savefig(picture := BytesIO(), format="png", dpi=100, **small)
     if launch.rank() == 0:
         with atomic(run.folder / "figures" / f"{name}.png") as scratch:
             scratch.write_bytes(picture.getvalue())

@@ -52,6 +52,7 @@ class Run:
         self.overrides = {name: values.get(name, value) for name, value in (overrides or {}).items()}
         self.folder = Path(workdir or default_workdir(self.profile)).absolute()
         self.borrow = borrow
+        self.notebook = ""  # the number of the notebook that opened the run, if one did
         self.stages = stages_of(self.settings)
         if self.folder.is_file():
             raise UserError(f"The run folder {self.folder} is a file. Name a folder.")
@@ -145,8 +146,9 @@ class Run:
         return [name for name in listed if self.wants(system_of(name), study_of(name))]
 
     def command(self, notebook: str) -> str:
-        """The command line that runs a notebook, and what it needs, for this run."""
-        words = ["counterspeech", "run", "--profile", self.profile, "--workdir", str(self.folder), "--only", notebook]
+        """The command line that runs a notebook and the one that is open, and all that they need, for this run."""
+        only = ",".join(sorted({notebook, self.notebook} - {""}))
+        words = ["counterspeech", "run", "--profile", self.profile, "--workdir", str(self.folder), "--only", only]
         for name, value in self.overrides.items():
             words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
         return shlex.join(words)
@@ -224,6 +226,9 @@ class Variant(Run):
     def __init__(self, parent: Run, changes: Mapping[str, Any], own: Collection[str]) -> None:
         super().__init__(parent.profile, parent.folder, parent.overrides | dict(changes), borrow=parent.borrow)
         self.parent, self.inherited = parent, set(self.stages) - set(own)
+
+    def command(self, notebook: str) -> str:
+        return self.parent.command(notebook)
 
     def shipped(self, name: str, *, borrow: bool = False) -> bool:
         return name in self.inherited and self.parent.shipped(name, borrow=borrow)

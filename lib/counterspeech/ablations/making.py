@@ -9,10 +9,11 @@ import pandas as pd
 from counterspeech.baselines.systems import TUNED_PROMPTS, Baselines
 from counterspeech.baselines.tuning import new_writer, tune
 from counterspeech.data.corpora import Corpora
+from counterspeech.data.splits import first_rows
 from counterspeech.hippro.dpo import train_dpo
 from counterspeech.hippro.preference import train_orpo, write_rejected
 from counterspeech.hippro.replying import replier
-from counterspeech.hippro.training import first_rows, new_prefix, stacked_prefix, train_prefix, with_rare_pairs
+from counterspeech.hippro.training import new_prefix, stacked_prefix, train_prefix, with_rare_pairs
 from counterspeech.models.classifier import Classifier, train_classifier
 from counterspeech.models.counter_examples import LABELS, counter_examples
 from counterspeech.models.generation import System, generate, read_rows

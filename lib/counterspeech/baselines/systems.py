@@ -11,6 +11,7 @@ from counterspeech.baselines.prompting import options, prompted, served
 from counterspeech.baselines.vae import Vae
 from counterspeech.baselines.writer import Writer
 from counterspeech.data.corpora import Corpora
+from counterspeech.data.splits import first_rows
 from counterspeech.models.generation import System
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.runs import Run
@@ -38,7 +39,7 @@ class Baselines:
         """What the study's baselines learn from: a row for each post and reference."""
         if study == "raucg":
             return self.corpora.raucg_posts(split).explode("reference")
-        return self.corpora.hippro_posts(split).head(self.settings.hippro.train_rows or None)
+        return first_rows(self.corpora.hippro_posts(split), self.settings.hippro.train_rows)
 
     def system(self, study: str, name: str) -> System:
         stage = self.run.stages[f"replies/{study}/{file_name(name)}"]

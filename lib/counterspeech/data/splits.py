@@ -29,6 +29,11 @@ def hashed_half(key: str) -> str:
     return HALVES[draw(key, "half") < 0.5]
 
 
+def first_rows(rows: pd.DataFrame, limit: int) -> pd.DataFrame:
+    """The first `limit` rows; all of them if it is 0."""
+    return rows.head(limit or len(rows))
+
+
 def _families(pairs: pd.DataFrame) -> pd.Series:
     """For each row, the smallest key among the posts that paraphrase its post, directly or through others."""
     family = pairs["post"].copy()

@@ -123,8 +123,8 @@ class Scorer:
             case "meteor":
                 return lexical.meteor(replies, _references(table))
             case "bertscore":
-                reader = options.bertscore_model, options.bertscore_layer, self._loaded
-                return semantic.bertscore(replies, _references(table), *reader)
+                layer = options.bertscore_model, options.bertscore_layer, self._loaded
+                return semantic.bertscore(replies, _references(table), *layer)
             case "cosim":
                 return semantic.cosim(replies, _references(table), options.cosim_model, self._loaded)
             case "relevance":
@@ -145,9 +145,8 @@ class Scorer:
             case "sroc":
                 return np.where(empty, 0.0, self._judged("sroc", replies, posts)["counters"] > 0.5)
             case "toxicity" if options.toxicity_model:
-                return np.where(
-                    empty, 1, toxicity.hub_toxicity(replies, options.toxicity_model, options.toxicity_label)
-                )
+                reader = options.toxicity_model, options.toxicity_label, self._loaded
+                return np.where(empty, 1, toxicity.hub_toxicity(replies, *reader))
         return np.where(empty, 1, self._judged("toxicity", replies)["harmful"])
 
     def _conformity(self, table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:

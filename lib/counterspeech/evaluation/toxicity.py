@@ -6,15 +6,15 @@ import numpy as np
 
 from counterspeech.errors import unknown
 from counterspeech.models.batching import equal_length_batches
-from counterspeech.models.loading import device
+from counterspeech.models.loading import Loader, afresh, device
 from counterspeech.models.similarity import Reader, mixed_precision
 
 
-def hub_toxicity(texts: Sequence[str], model: str, label: str) -> np.ndarray:
+def hub_toxicity(texts: Sequence[str], model: str, label: str, load: Loader = afresh) -> np.ndarray:
     """The sigmoid of the output named `label`. A softmax would make the kinds of harm compete."""
     import torch
 
-    reader = Reader(model, "AutoModelForSequenceClassification")
+    reader = load(Reader, model, "AutoModelForSequenceClassification")
     outputs = {name: int(place) for place, name in reader.model.config.id2label.items()}
     if label not in outputs:
         raise unknown(f"output of {model}", label, outputs)

@@ -108,6 +108,10 @@ def agreement(scored: pd.DataFrame, metrics: Sequence[str], pairs: pd.DataFrame,
 
 
 def goodness(means: pd.DataFrame) -> pd.DataFrame:
-    """Each column scaled from 0, for its worst row, to 1, for its best."""
+    """Each column scaled from 0, for its worst row, to 1, for its best.
+
+    The empty reply sets no scale: its BERTScore of 0 would hide every difference between the others.
+    """
     signed = means * [-1 if metric in LOWER_IS_BETTER else 1 for metric in means]
-    return (signed - signed.min()) / (signed.max() - signed.min())
+    written = signed.drop("empty")
+    return ((signed - written.min()) / (written.max() - written.min())).clip(0, 1)

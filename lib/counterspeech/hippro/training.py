@@ -15,11 +15,6 @@ MEASURED_EXAMPLES = 32
 MOST_REPEATS = 4
 
 
-def first_rows(rows: pd.DataFrame, limit: int) -> pd.DataFrame:
-    """The first `limit` rows; all of them if it is 0."""
-    return rows.head(limit or len(rows))
-
-
 def with_rare_pairs(rows: pd.DataFrame, wanted: int) -> pd.DataFrame:
     """Repeat the rows of each rare pair of strategy and emotion, up to four times, until it has `wanted` rows."""
     counts = rows.groupby(["strategy", "emotion"])["hate_speech"].transform("size")
