@@ -53,7 +53,7 @@ def _next_scores(
     else:
         given = {"decoder_input_ids": fresh, "encoder_outputs": BaseModelOutput(encoded)}
     output = model(**given, attention_mask=mask, cache=cache, use_cache=True)
-    return output.logits[:, -1].float(), output.past_key_values
+    return output.logits[:, -1].float(), output.cache
 
 
 @torch.no_grad()
