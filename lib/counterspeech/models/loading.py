@@ -97,6 +97,8 @@ def load_model(name: str, kind: str = "AutoModel", *, dtype: torch.dtype | None 
     import transformers
     from transformers.activations import NewGELUActivation
 
+    from counterspeech.models.precision import ExactOutput
+
     if torch.cuda.is_available():
         gc.collect()  # a model with prefixes or adapters refers to itself, so it outlives its last use
     with fetching(name):
@@ -104,6 +106,8 @@ def load_model(name: str, kind: str = "AutoModel", *, dtype: torch.dtype | None 
     for path, module in list(model.named_modules()):
         if isinstance(module, NewGELUActivation):  # the same function, in one kernel instead of eight
             model.set_submodule(path, torch.nn.GELU(approximate="tanh"))
+    if isinstance(model, transformers.GPT2LMHeadModel) and model.dtype != torch.float32:
+        model.set_output_embeddings(ExactOutput(model.lm_head.weight))
     # `generate` gives the output layer a slice of the states. For that, torch copies frozen weights once for each row.
     if (output := model.get_output_embeddings()) is not None:
         output.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())

@@ -60,7 +60,7 @@ class Chains:
             layer.weight[self.vocabulary] for layer in (model.get_input_embeddings(), model.get_output_embeddings())
         )
         states = primed.states((logits / NEARLY_HARD).softmax(-1).to(inward.dtype) @ inward)
-        return (states @ outward.mT).float()
+        return (states.to(outward.dtype) @ outward.mT).float()
 
     def _soft_tokens(self, logits: torch.Tensor) -> torch.Tensor:
         return (masked(logits, self.mask) / self.weights.tau).softmax(-1)
