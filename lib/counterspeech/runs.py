@@ -69,6 +69,15 @@ def damage(folder: Path) -> Path | None:
     return None
 
 
+@cache
+def _settings_under(reads: tuple[str, ...], names: tuple[str, ...]) -> set[str]:
+    """Those of the settings' `names` that a stage's `reads` cover."""
+    for read in reads:
+        if not any(covers([read], name) for name in names):
+            raise unknown("setting", read, names)
+    return {name for name in names if covers(reads, name)}
+
+
 def _declared(folder: Path, listed: Mapping[str, Stage]) -> dict[str, Stage]:
     """The further stages that notebooks have made in the folder, each as it was last used."""
     found = {}
@@ -154,13 +163,11 @@ class Run:
         return manifest.fingerprints(self.settings)
 
     def _read_by(self, stage: Stage) -> dict[str, Any]:
-        for read in stage.reads:
-            if not any(covers([read], name) for name in self._values):
-                raise unknown("setting", read, self._values)
+        read = _settings_under(tuple(stage.reads), tuple(self._values))
         return {
             name: value
             for name, value in self._values.items()
-            if (covers(stage.reads, name) or (value and name in stage.if_set)) and (name, value) not in NEUTRAL.items()
+            if (name in read or (value and name in stage.if_set)) and (name, value) not in NEUTRAL.items()
         }
 
     def _stage(self, name: str) -> Stage:

@@ -9,6 +9,7 @@ from transformers import EncoderNoRepeatNGramLogitsProcessor, LogitsProcessorLis
 from transformers.cache_utils import DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from counterspeech.models.packing import short_products
 from counterspeech.settings import Generation
 
 SHRINK_AT = 0.85  # shrinking copies the cache, so it waits until only this share of the batch is unfinished
@@ -52,7 +53,8 @@ def _next_scores(
         given = {"input_ids": fresh, "position_ids": positions, "logits_to_keep": 1}
     else:
         given = {"decoder_input_ids": fresh, "encoder_outputs": BaseModelOutput(encoded)}
-    output = model(**given, attention_mask=mask, cache=cache, use_cache=True)
+    with short_products(model):
+        output = model(**given, attention_mask=mask, cache=cache, use_cache=True)
     return output.logits[:, -1].float(), output.cache
 
 

@@ -12,6 +12,8 @@ from typing import Any, Protocol
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from counterspeech.models.packing import short_products
+
 
 @dataclass
 class Reply:
@@ -140,7 +142,8 @@ def decode(
     inputs = [ids[real].tolist() for ids, real in zip(input_ids, attention_mask.bool(), strict=True)]
     replies = [Reply(row, sample) for row in range(len(inputs)) for sample in range(samples)]
     rules = no_repeat, no_echo, shortest, top_k, temperature, steer
-    write(steps, replies, inputs, t5.config.decoder_start_token_id, end, max_new_tokens, *rules)
+    with short_products(t5.decoder, t5.lm_head):
+        write(steps, replies, inputs, t5.config.decoder_start_token_id, end, max_new_tokens, *rules)
     return replies
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from counterspeech.data.text import fold, sentences
 from counterspeech.files import CHARGES, FACTS
+from counterspeech.models.loading import fast_dtype
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.sources import CREDIT
 
@@ -138,12 +139,18 @@ class Charges:
         return (1 - WORD_SHARE) * meaning + WORD_SHARE * (present[:, None] * self.rarity).max(2)
 
 
+@cache
+def _charges(_precision: object) -> Charges:
+    """Embedding the wordings takes a second, which each call of `respond` would spend again."""
+    return Charges(SentenceEncoder(ENCODER))
+
+
 class FactFinder:
     """Finds the shipped facts that answer a post. A `loaded` encoder is used if it is the right one."""
 
     def __init__(self, loaded: SentenceEncoder | None = None) -> None:
         self.encoder = encoder = loaded if loaded and loaded.name == ENCODER else SentenceEncoder(ENCODER)
-        self.facts, self.charges = pd.read_csv(FACTS, keep_default_na=False).to_dict("records"), Charges(encoder)
+        self.facts, self.charges = pd.read_csv(FACTS, keep_default_na=False).to_dict("records"), _charges(fast_dtype())
         self._meaning = cache(lambda text: encoder.embed([text])[0])
 
     def _about(self, post: str, groups: set[str]) -> list[dict]:

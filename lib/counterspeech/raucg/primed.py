@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from counterspeech.models.packing import short_products
+
 
 class Primed:
     """Holds the keys and values of each context but its last token, which starts every continuation."""
@@ -30,7 +32,8 @@ class Primed:
             self._read(input_ids=own[:, :-1].clamp(min=0), attention_mask=self.context.long(), position_ids=positions)
 
     def _read(self, **inputs: torch.Tensor) -> torch.Tensor:
-        return self.model.base_model(**inputs, cache=self.cache, use_cache=True).last_hidden_state
+        with short_products(self.model):
+            return self.model.base_model(**inputs, cache=self.cache, use_cache=True).last_hidden_state
 
     @torch.no_grad()
     def states(self, embeddings: torch.Tensor) -> torch.Tensor:
@@ -62,4 +65,5 @@ class Primed:
         positions = self.position.expand_as(tokens)
         states = self._read(input_ids=tokens, attention_mask=self.visible[:, None], position_ids=positions)
         self.position = self.position + 1
-        return self.model.get_output_embeddings()(states).float()
+        with short_products(output := self.model.get_output_embeddings()):
+            return output(states).float()

@@ -1,22 +1,12 @@
 """A language model that reads the same replies again and again, and works out only what has changed."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from transformers import Cache, DynamicLayer
 
-
-@contextmanager
-def _short_products(model: Any) -> Iterator[None]:
-    """On a CPU, send the linear layers to oneDNN. For a hundred rows or fewer, torch's default is a third slower."""
-    with ExitStack() as hooks:
-        if model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-            for layer in (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)):
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn()))
-                hooks.enter_context(layer.register_forward_hook(lambda _, __, output: output.to_dense()))
-        yield
+from counterspeech.models.packing import short_products
 
 
 class _Slots(DynamicLayer):
@@ -69,7 +59,7 @@ class Rereader:
             return fresh, torch.empty(0, self.model.config.vocab_size, device=stale.device)
         for layer in self.layers:
             layer.stale = stale
-        with _short_products(self.model):
+        with short_products(self.model):
             return fresh, self.model(
                 inputs_embeds=self.inputs[None, stale],
                 position_ids=self.positions[None, stale],

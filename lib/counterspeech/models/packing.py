@@ -1,0 +1,52 @@
+"""Faster products of a few rows on an x86 CPU, as in a step of decoding. They go straight to torch's oneDNN.
+
+In bf16, torch would put a matrix into oneDNN's order for every product, which is half of the work. We do it once.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+MOST_BYTES = 2e9  # packed weights are a second copy, so a larger model gets none
+ROWS = 64  # the size of product that their order is chosen for
+_PACKED = WeakTensorKeyDictionary()
+
+
+def _has_kernels(weight: torch.Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")):
+        return False
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() if weight.dtype == torch.bfloat16 else weight.itemsize == 4
+
+
+def _product(layer: torch.nn.Linear, pack: bool, states: torch.Tensor) -> torch.Tensor:
+    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        return torch.nn.Linear.forward(layer, states)
+    weight = layer.weight
+    if pack and weight.dtype == torch.bfloat16:  # in fp32, the copy costs more than a short run gains
+        if weight not in _PACKED:
+            _PACKED[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS)
+        weight = _PACKED[weight]
+    return torch.ops.mkldnn._linear_pointwise(states, weight, layer.bias, "none", [], "")
+
+
+@contextmanager
+def short_products(*parts: torch.nn.Module) -> Iterator[None]:
+    """Inside the block, the frozen linear layers of `parts` take that way wherever no gradient is needed.
+
+    A weight is packed at its first use, and the copy lives as long as it does. So its values must not change after.
+    """
+    layers: list[Any] = [own for part in parts for own in part.modules() if type(own) is torch.nn.Linear]
+    layers = [own for own in layers if not own.weight.requires_grad and "forward" not in vars(own)]
+    layers = layers if layers and _has_kernels(layers[0].weight) else []
+    pack = sum(layer.weight.nbytes for layer in layers) <= MOST_BYTES
+    for layer in layers:
+        layer.forward = partial(_product, layer, pack)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
