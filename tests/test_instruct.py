@@ -1,10 +1,12 @@
 """`instruct`, with a small chat model on this machine or a scripted one behind an endpoint."""
 
+import gc
 from contextlib import suppress
 from functools import partial
 
 import pandas as pd
 import pytest
+from transformers import PreTrainedModel
 
 from counterspeech import respond
 from counterspeech.drafting import prompts, responding
@@ -148,6 +150,20 @@ def test_a_seed_gives_the_same_draft_and_another_seed_another(monkeypatch):
     ask = partial(respond, [POST], system="instruct", model=MODEL, knowledge=pd.DataFrame({"text": [FACT]}))
     first, again, other = (ask(seed=seed)["reply"][0] for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_calls_leave_no_models_behind():
+    def alive():
+        return sum(issubclass(type(thing), PreTrainedModel) for thing in gc.get_objects())
+
+    gc.disable()  # in a long-lived kernel, Python seldom collects by itself
+    try:
+        served([POST], GOOD)
+        first = alive()
+        served([POST], GOOD)
+        assert alive() == first
+    finally:
+        gc.enable()
 
 
 def test_with_no_model_and_no_hub_hippro_writes_and_says_so(tmp_path, monkeypatch):

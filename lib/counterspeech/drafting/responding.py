@@ -1,5 +1,6 @@
 """`respond`: a table of posts in, a table of drafts out. docs/drafting.md describes it."""
 
+import gc
 import shutil
 import sys
 import warnings
@@ -209,6 +210,8 @@ def respond(
     from counterspeech.models.generation import generate
     from counterspeech.models.served_chat import ServedChat
 
+    gc.collect()  # some of the last call's models refer to themselves, and would pile up over many calls
+    launch.return_freed_memory()
     if request.system == "instruct":
         limits = settings.llm.model_dump(include={"max_tokens", "timeout", "retries", "concurrency"})
         given = {"max_tokens": endpoint_max_tokens, "timeout": endpoint_timeout}
