@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from counterspeech.errors import UserError
-from counterspeech.evaluation.statistics import compare, interval, summarise
+from counterspeech.evaluation.statistics import _holm, compare, interval, summarise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -111,6 +112,14 @@ def test_a_few_agreeing_posts_are_no_stronger_than_a_sign_test():
 def test_a_plain_difference_is_not_limited_by_the_number_of_resamples():
     random = np.random.default_rng(5)
     assert compare(table(a=random.random(100) + 1, b=random.random(100)), ["m"], resamples=200)["p_holm"][0] < 1e-20
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_holm_is_that_of_statsmodels(seed):
+    p_values = np.random.default_rng(seed).choice([np.nan, 0.001, 0.004, 0.005, 0.03, 0.6], 12)
+    made, corrected = ~np.isnan(p_values), _holm(p_values)
+    assert corrected[made].tolist() == multipletests(p_values[made], method="holm")[1].tolist()
+    assert np.isnan(corrected[~made]).all()
 
 
 def test_holm_spans_the_table_and_skips_tests_that_were_not_made():

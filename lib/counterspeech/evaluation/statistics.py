@@ -183,10 +183,8 @@ def _t_test(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> float:
 
 
 def _holm(p_values: Floats) -> Floats:
-    """Holm's correction over the tests that could be made."""
-    from statsmodels.stats.multitest import multipletests
-
-    corrected, made = p_values.copy(), ~np.isnan(p_values)
-    if made.any():
-        corrected[made] = multipletests(p_values[made], method="holm")[1]
+    """Holm's correction over the tests that could be made. statsmodels' own collects all garbage at each call."""
+    corrected, made = p_values.copy(), np.count_nonzero(~np.isnan(p_values))
+    order = np.argsort(p_values)[:made]  # gaps sort last
+    corrected[order] = np.minimum(1, np.maximum.accumulate(p_values[order] * np.arange(made, 0, -1)))
     return corrected
