@@ -27,6 +27,15 @@ def test_a_short_product_is_the_matrix_product(dtype, bias, shape):
     assert "forward" not in vars(layer)
 
 
+@pytest.mark.parametrize("learning", [True, False])
+def test_a_plain_product_is_the_matrix_product_with_or_without_gradients(learning):
+    weight, states = layer_of(torch.float32).weight, torch.randint(-2, 3, (2, 5, 40))
+    with torch.set_grad_enabled(learning):
+        product = packing.linear(states.float().requires_grad_(), weight)
+    assert product.tolist() == (states @ weight.long().T).tolist()
+    assert product.requires_grad == learning
+
+
 def test_gradients_pass_and_weights_that_train_are_never_copied():
     frozen, learning = layer_of(torch.bfloat16), layer_of(torch.bfloat16).requires_grad_(True)
     states = torch.ones(1, 40, dtype=torch.bfloat16, requires_grad=True)

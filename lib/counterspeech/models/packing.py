@@ -22,6 +22,13 @@ def _has_kernels(weight: torch.Tensor) -> bool:
     return torch.ops.mkldnn._is_mkldnn_bf16_supported() if weight.dtype == torch.bfloat16 else weight.itemsize == 4
 
 
+def linear(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`states @ weight.T`. In fp32, torch's usual kernels take twice as long as oneDNN's on an AMD CPU with AVX-512."""
+    if torch.is_grad_enabled() or not _has_kernels(weight):
+        return torch.nn.functional.linear(states, weight)
+    return torch.ops.mkldnn._linear_pointwise(states, weight, None, "none", [], "")
+
+
 def _product(layer: torch.nn.Linear, pack: bool, states: torch.Tensor) -> torch.Tensor:
     if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
         return torch.nn.Linear.forward(layer, states)

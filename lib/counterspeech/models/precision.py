@@ -1,7 +1,8 @@
 """The one layer that bf16 is too coarse for."""
 
 import torch
-from torch.nn.functional import linear
+
+from counterspeech.models.packing import linear
 
 
 class ExactOutput(torch.nn.Module):
