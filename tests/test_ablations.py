@@ -28,6 +28,7 @@ EXPECTED = {
     "no-countering": ("all-three", {"energy.counter"}, {LANGEVIN}),
     "zero-steps": ("all-three", {"langevin.steps"}, {LANGEVIN}),
     "no-stance": ("ssf", {"retrieval.k1", "retrieval.beta"}, {"evidence", SEARCH}),
+    "strict-stance": ("ssf", {"retrieval.k1"}, {"evidence", SEARCH}),
     "no-semantics": ("ssf", {"retrieval.alpha", "retrieval.shortlist", "retrieval.k2"}, {"evidence", SEARCH}),
     "no-fitness": ("ssf", {"retrieval.fitness"}, {"evidence", SEARCH}),
     "random-knowledge": ("no-fitness", {"retrieval.k1", "retrieval.k2", "retrieval.shortlist"}, {"evidence", SEARCH}),
@@ -77,6 +78,16 @@ def test_an_arm_leaves_the_folders_settings_as_they_were(tmp_path):
     assert Run.saved(tmp_path).settings == run.settings
     with pytest.raises(UserError, match="Did you mean 'zero-steps'"):
         chosen_arms(Run("demo", tmp_path, {"ablations.arms": ["zero-step"]}))
+
+
+def test_a_smaller_setting_can_be_for_one_study(tmp_path):
+    smaller = ["raucg.posts=7", "raucg-unseen: raucg.posts=3", "raucg.prompt=Listen: no."]
+    run = Run("demo", tmp_path, {"ablations.smaller": smaller})
+    plans = {arm.study: arm.within(run).settings.raucg for arm in every_arm(run)}
+    assert (plans["raucg-retrieval"].posts, plans["raucg-unseen"].posts) == (7, 3)
+    assert {plan.prompt for plan in plans.values()} == {"Listen: no."}
+    with pytest.raises(UserError, match="Did you mean 'raucg-unseen'"):
+        chosen_arms(Run("demo", tmp_path, {"ablations.smaller": ["raucg-unsen:raucg.posts=3"]}))
 
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):

@@ -392,8 +392,15 @@ class Ablations(Section):
     arms: list[str]
     smaller: list[str]
 
-    def changes(self) -> dict[str, Any]:
-        return dict(map(parse_override, self.smaller))
+    def by_study(self) -> Iterator[tuple[str, str, Any]]:
+        """Each entry of `smaller`, `[study:]name=value`, in its three parts."""
+        for text in self.smaller:
+            study = text.partition("=")[0].rpartition(":")[0]
+            yield study.strip(), *parse_override(text.removeprefix(f"{study}:"))
+
+    def changes(self, study: str = "") -> dict[str, Any]:
+        """Those that hold for this study, or for any."""
+        return {name: value for own, name, value in self.by_study() if not study or own in ("", study)}
 
 
 class Drafting(Section):

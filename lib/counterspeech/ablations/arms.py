@@ -42,7 +42,7 @@ class Arm:
 
     def within(self, run: Run) -> Variant:
         """The run at the ablations' smaller size, with this arm's changes."""
-        changes = run.settings.ablations.changes() | dict(self.changes)
+        changes = run.settings.ablations.changes(self.study) | dict(self.changes)
         return Variant(run, changes, (*STUDIES[self.study], self.replies))
 
 
@@ -54,11 +54,12 @@ def _constraints() -> Iterator[tuple[str, Mapping[str, Any]]]:
     yield "zero-steps", {"langevin.steps": 0}
 
 
-def _retrieval() -> dict[str, Mapping[str, Any]]:
+def _retrieval(run: Run) -> dict[str, Mapping[str, Any]]:
     by_chance = {"retrieval.fitness": "random"}
     return {
         "ssf": {},
         "no-stance": {"retrieval.k1": ALL, "retrieval.beta": 0.0},
+        "strict-stance": {"retrieval.k1": max(1, run.settings.retrieval.k1 // 10)},
         # The shortlist goes by meaning too. Without it, fewer comments keep fitness as cheap.
         "no-semantics": {"retrieval.alpha": 0.0, "retrieval.shortlist": 0, "retrieval.k2": 8},
         "no-fitness": by_chance,
@@ -80,7 +81,7 @@ def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
 def every_arm(run: Run) -> list[Arm]:
     return [
         *(Arm("raucg-constraints", name, "raucg-langevin", {**NO_SCREEN, **own}) for name, own in _constraints()),
-        *(Arm("raucg-retrieval", name, "raucg-search", own) for name, own in _retrieval().items()),
+        *(Arm("raucg-retrieval", name, "raucg-search", own) for name, own in _retrieval(run).items()),
         *(
             Arm("raucg-unseen", f"{system}:{target}", system, {**NO_SCREEN, **NO_ECHO, "data.unseen": target})
             for target in UNSEEN
@@ -97,5 +98,8 @@ def chosen_arms(run: Run) -> list[Arm]:
     for name in asked:
         if name not in valid:
             raise unknown("arm", name, valid)
+    for study, _, _ in run.settings.ablations.by_study():
+        if study and study not in STUDIES:
+            raise unknown("study", study, STUDIES)
     named = [arm for arm in arms if not asked or arm.name in asked or arm.study in asked]
     return [arm for arm in named if arm.study.split("-")[0] in run.settings.run.studies]
