@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy, pad
 
 from counterspeech.data.splits import draw
+from counterspeech.models.grouped_heads import grouping_heads
 from counterspeech.models.loading import fast_dtype, load_model, load_tokenizer
 from counterspeech.models.small_weights import load_causal
 
@@ -33,7 +34,7 @@ class LanguageModel:
         self.tokenizer = load_tokenizer(name)
         self.start = self.tokenizer.convert_tokens_to_ids(start_token(self.tokenizer))
         key = name, torch.int8 if eight_bit else dtype or fast_dtype()
-        self.model = _IN_USE[key] = _IN_USE.get(key) or (
+        self.model = _IN_USE[key] = _IN_USE.get(key) or grouping_heads(
             load_causal(name) if eight_bit else load_model(name, "AutoModelForCausalLM", dtype=dtype)
         )
         self.preamble: list[int] = []
