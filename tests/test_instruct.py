@@ -99,6 +99,7 @@ def test_a_post_with_a_slur_must_be_surely_harmless():
     posts = [KIND, "What a fucking day.", "What a retarded plan.", "Retard the ignition by two degrees."]
     assert Instructor(open_run(), [], Fixed).statuses(posts, False) == ["not_hate", "not_hate", "", "not_hate"]
     assert [first_slur(post) for post in posts[1:3]] == ["", "slur for disabled people"]
+    assert [first_slur(post) for post in ("Fatties, all of you.", "Eat fatty fish.")] == ["slur for fat people", ""]
 
 
 def test_a_post_cannot_pose_as_another_field():

@@ -15,6 +15,7 @@ KINDS = {
     "swear word": r"bastards?|\w*fuck\w*|\w*shit\w*|assholes?|dicks?|dickheads?|cocksuckers?|cucks?",
     "slur for disabled people": r"\w*tards?(?<!mustard)(?<!custard)(?<!leotard)|\w*tarded|spaz\w*|spastics?"
     r"|mongoloids?|down(?:y|ies?)|midgets?|cripples?",
+    "slur for fat people": r"fatties|fatsos?|lard ?ass(?:es)?",
     "sexist slur": r"\w*cunt\w*|twats?|bitch\w*|sluts?|slutty|whores?|hoes?|skanks?|feminazis?|puss(?:y|ies)",
 }
 SLURS = re.compile(r"\b(?:" + "|".join(f"({words})" for words in KINDS.values()) + r")\b", re.IGNORECASE)
