@@ -210,4 +210,4 @@ def test_a_dry_run_counts_the_papers_langevin_steps_and_lists_every_arm(tmp_path
     said = capsys.readouterr().out
     assert re.search(r"raucg-exact: to do \(.*gpt2-xl\), 60,000 Langevin steps", said)  # 3 posts × 10 chains × 2,000
     assert "arm no-fluency: to do (gpt2-xl), 60,000 Langevin steps" in said
-    assert said.count(", arm ") == 41
+    assert said.count(", arm ") == 42
