@@ -154,6 +154,7 @@ def difference_panels(panels: Sequence[Any], tests: pd.DataFrame, metrics: Seque
         axes.axvline(0, color=COLOURS[-1], linewidth=1, linestyle="--")
         intervals(axes, tests[tests["metric"] == metric].set_index("system").rename(columns={"difference": "mean"}))
         axes.set(title=metric, xlabel="difference")
+        axes.locator_params(axis="x", nbins=3)
     panels[0].set_ylabel(rows)
 
 
