@@ -22,11 +22,20 @@ def _has_kernels(weight: torch.Tensor) -> bool:
     return torch.ops.mkldnn._is_mkldnn_bf16_supported() if weight.dtype == torch.bfloat16 else weight.itemsize == 4
 
 
+def products_pay(like: torch.Tensor) -> bool:
+    """Whether plain products beat torch's fused attention. They do in bf16, where only they go to oneDNN."""
+    return like.dtype == torch.bfloat16 and _has_kernels(like)
+
+
+def _direct(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
 def linear(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`states @ weight.T`. In fp32, torch's usual kernels take twice as long as oneDNN's on an AMD CPU with AVX-512."""
     if torch.is_grad_enabled() or not _has_kernels(weight):
         return torch.nn.functional.linear(states, weight)
-    return torch.ops.mkldnn._linear_pointwise(states, weight, None, "none", [], "")
+    return _direct(states, weight)
 
 
 def _product(layer: torch.nn.Linear, pack: bool, states: torch.Tensor) -> torch.Tensor:
@@ -37,7 +46,7 @@ def _product(layer: torch.nn.Linear, pack: bool, states: torch.Tensor) -> torch.
         if weight not in _PACKED:
             _PACKED[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS)
         weight = _PACKED[weight]
-    return torch.ops.mkldnn._linear_pointwise(states, weight, layer.bias, "none", [], "")
+    return _direct(states, weight, layer.bias)
 
 
 @contextmanager

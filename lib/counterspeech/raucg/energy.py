@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from counterspeech.errors import UserError
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.loading import load_tokenizer
+from counterspeech.models.packing import products_pay
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.vocabulary import speaking, translated
 from counterspeech.settings import EnergyWeights
@@ -143,6 +144,8 @@ class Models:
         if self.backward.config.vocab_size != len(words):
             self.backward = speaking(self.backward, load_tokenizer(self.backward.name_or_path), words)
         self.guide_table = translated(self.guide.body.get_input_embeddings().weight, self.guide.tokenizer, words)
+        if products_pay(self.guide_table):  # above all for the gradient
+            self.guide.body.set_attn_implementation("eager")
 
 
 class Energy:

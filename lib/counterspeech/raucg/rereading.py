@@ -66,5 +66,6 @@ class Rereader:
                 attention_mask=self.sees[None, None, stale],
                 cache=Cache(layers=list(self.layers)),
                 use_cache=True,
+                whole_scores=True,
                 logits_to_keep=torch.searchsorted(stale, self.predicting[fresh]),
             ).logits[0].float()
