@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 import torch
 
-from counterspeech.ablations.arms import chosen_arms, every_arm
+from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
+from counterspeech.ablations.repeats import by_seed
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError
@@ -12,12 +13,16 @@ from counterspeech.evaluation.statistics import compare
 from counterspeech.evaluation.summary import found_differences
 from counterspeech.files import PRETRAINED, read_json
 from counterspeech.hippro.training import new_prefix, stacked_prefix
+from counterspeech.pipeline import check_roles
 from counterspeech.runs import Run
 from counterspeech.stages import STAGES
 
+T5 = "google/flan-t5-small"
 FLUENCY = {"energy.forward", "energy.backward"}
 LANGEVIN, SEARCH, HIPO = "replies/raucg/raucg-langevin", "replies/raucg/raucg-search", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
+HIPPRO, LENGTH = "replies/hippro/hippro", "hippro.generation.long_tokens"
+BANS = {"hippro.generation.no_repeat", "hippro.generation.no_echo"}
 # arm -> the arm that it is compared with, the settings in which they differ, and the stages that they do not share
 EXPECTED = {
     "fluency-only": ("all-three", {"energy.knowledge", "energy.counter"}, {LANGEVIN}),
@@ -39,6 +44,20 @@ EXPECTED = {
     "decoder-only": ("stacked", {"hippro.encoder_prefix"}, PREFIXES),
     **{f"tokens-{n}": ("stacked", {"hippro.prefix_tokens"}, PREFIXES) for n in (5, 7, 10)},
     **{f"{kind}-seed{n}": (kind, {"seed"}, PREFIXES) for kind in ("stacked", "flat") for n in (1, 2)},
+    "no-forced-length": ("both-rules", {LENGTH}, {HIPPRO}),
+    "no-bans": ("both-rules", BANS, {HIPPRO}),
+    "no-rules": ("both-rules", {LENGTH, *BANS}, {HIPPRO}),
+    **{
+        f"{size}-{way}{seed}": (f"{size}-stacked{seed}", settings, stages)
+        for size, seed in (("small", ""), ("large", ""), ("base", ""), ("base", "-seed1"), ("base", "-seed2"))
+        for way, (settings, stages) in {
+            "flat": ({"hippro.hierarchy", "hippro.prefix_tokens"}, PREFIXES),
+            "orpo": (set(), {"rejected", "prefix-orpo", HIPPRO}),
+            "dpo": (set(), {"rejected", "tuned/hippro/hipo-dpo", "replies/hippro/hipo-dpo"}),
+        }.items()
+    },
+    **{f"base-stacked-seed{n}": ("base-stacked", {"seed"}, PREFIXES) for n in (1, 2)},
+    **{f"{size}-stacked": ("base-stacked", {"hippro.model"}, PREFIXES) for size in ("small", "large")},
     **{
         f"{system}:{target}": (f"{system}:jews", {"data.unseen"}, {*stages, f"replies/raucg/{system}"})
         for target in ("immigrants", "women", "lgbt+", "muslims")
@@ -83,11 +102,44 @@ def test_an_arm_leaves_the_folders_settings_as_they_were(tmp_path):
 def test_a_smaller_setting_can_be_for_one_study(tmp_path):
     smaller = ["raucg.posts=7", "raucg-unseen: raucg.posts=3", "raucg.prompt=Listen: no."]
     run = Run("demo", tmp_path, {"ablations.smaller": smaller})
-    plans = {arm.study: arm.within(run).settings.raucg for arm in every_arm(run)}
+    plans = {arm.study: arm.within(run).settings.raucg for arm in every_arm(run) if "raucg" in arm.study}
     assert (plans["raucg-retrieval"].posts, plans["raucg-unseen"].posts) == (7, 3)
     assert {plan.prompt for plan in plans.values()} == {"Listen: no."}
     with pytest.raises(UserError, match="Did you mean 'raucg-unseen'"):
         chosen_arms(Run("demo", tmp_path, {"ablations.smaller": ["raucg-unsen:raucg.posts=3"]}))
+
+
+def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tmp_path):
+    assert {arm.study for arm in chosen_arms(Run("cpu", tmp_path))}.isdisjoint(FULL_SIZE)
+    smaller = ["hippro.train_rows=9", "hippro-matched-large:hippro.test_rows=5"]
+    named = {"ablations.arms": ["hippro-matched-large", "base-flat"], "ablations.smaller": smaller}
+    run = Run("cpu", tmp_path, named)
+    plans = {arm.name: arm.within(run).settings.hippro for arm in chosen_arms(run)}
+    sizes = {name: (plan.train_rows, plan.test_rows) for name, plan in plans.items()}
+    assert sizes == {"base-flat": (0, 0), **{f"large-{way}": (0, 5) for way in ("stacked", "flat", "orpo", "dpo")}}
+    assert all(len(plan.rate_factors) == 3 for plan in plans.values())
+
+
+def test_two_studies_models_for_one_setting_are_both_checked(tmp_path):
+    smaller = [f"raucg-unseen:raucg.model={T5}", "raucg-retrieval:raucg.model=distilbert/distilgpt2"]
+    run = Run("demo", tmp_path, {"ablations.smaller": smaller})
+    with pytest.raises(UserError, match=f"raucg.model must be .* {T5}"):
+        check_roles(run)
+
+
+def test_seeds_are_compared_one_by_one_and_then_together():
+    levels = {"a": 0.9, "b": 0.5, "a-seed1": 0.4, "b-seed1": 0.5, "a-seed2": 0.0, "c": 0.1}
+    long = pd.concat(table.assign(system=name) for name, table in scores_of(**levels).items())
+    tests = by_seed(long, "a", "b", ["sroc", "absent"], 100).set_index("system")["difference"]
+    assert tests.to_dict() == pytest.approx({"seed 0": 0.4, "seed 1": -0.1, "all seeds": 0.15}, abs=1e-6)
+    assert by_seed(long, "a", "c", ["sroc"], 100)["system"].tolist() == ["seed 0"]
+    assert by_seed(long, "a", "d", ["sroc"], 100).empty
+
+
+def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
+    save(tmp_path, "raucg", scores_of(**{"raucg-exact": 0.9, "raucg-exact:0-steps": 0.1, "t0-beam": 0.5, "t0": 0.5}))
+    write_summary(tmp_path, 100)
+    assert Findings(tmp_path).judge("raucg", "raucg-exact", ["t0"], "sroc").lead == pytest.approx(0.4, abs=1e-4)
 
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):

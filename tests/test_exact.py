@@ -97,7 +97,7 @@ def test_naming_the_system_adds_its_curve_and_no_other_run_waits_for_it(tmp_path
     slow = {name for name, stage in Run("cpu", tmp_path).stages.items() if stage.slow}
     named = Run("cpu", tmp_path, {"run.systems": ["raucg-exact"]})
     steps = [recipe_of(named, name).keywords.get("steps") for name in named.wanted_replies()]
-    assert steps == [None, 0, 50, 200, 2000]
+    assert steps == [None, 0, 50, 2000]
     assert {*named.wanted_replies(), "replies/raucg/raucg-large"} <= slow
     assert slow.isdisjoint(Run("cpu", tmp_path).wanted_replies())
     weights = recipes.exact_weights(Run("cpu", tmp_path, {"energy.knowledge": 0.7, "exact.gamma": 9.0}))

@@ -19,6 +19,10 @@ class UserError(Exception):
         return [f"This notebook stops here. {self}"]
 
 
+class Diverged(UserError):
+    """Training has reached a loss that is not finite."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that does not exist, with the nearest one that does."""
     nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)

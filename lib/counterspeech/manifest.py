@@ -54,7 +54,7 @@ def fingerprints(settings: Settings) -> dict[str, Any]:
 
 def model_names(settings: Settings) -> list[str]:
     """Every pretrained model that the settings name."""
-    values = [*settings.flat().items(), *settings.ablations.changes().items()]
+    values = [*settings.flat().items(), *settings.ablations.every_change()]
     named = {value for name, value in values if names_model(name) and value}
     return sorted(
         named.union(

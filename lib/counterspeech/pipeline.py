@@ -211,7 +211,7 @@ def _kind(model: str) -> str:
 
 def check_roles(run: Run) -> None:
     """Refuse a model of the wrong architecture for its role."""
-    for name, value in [*run.settings.flat().items(), *run.settings.ablations.changes().items()]:
+    for name, value in [*run.settings.flat().items(), *run.settings.ablations.every_change()]:
         allowed = next(kinds for pattern, kinds in ROLES.items() if re.search(pattern, name))
         for model in value if name.endswith("_models") else [value] if names_model(name) and value else []:
             if (kind := _kind(model)) and kind not in allowed:

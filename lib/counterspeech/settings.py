@@ -20,6 +20,7 @@ NEUTRAL = {
     "retrieval.min_sound": 0.0,
     "hippro.hierarchy": True,
     "hippro.encoder_prefix": True,
+    "hippro.rate_factors": [],
     "baselines.ban_echo": True,
     "baselines.gps.unjudged": False,
     "llm.max_tokens": 256,
@@ -249,6 +250,7 @@ class Hippro(Section):
     preference_rows: Limit
     test_rows: Limit
     epsilon: Weight
+    rate_factors: list[Positive] = []
     strategy: Training
     emotion: Training
     orpo: Training
@@ -398,9 +400,14 @@ class Ablations(Section):
             study = text.partition("=")[0].rpartition(":")[0]
             yield study.strip(), *parse_override(text.removeprefix(f"{study}:"))
 
-    def changes(self, study: str = "") -> dict[str, Any]:
-        """Those that hold for this study, or for any."""
-        return {name: value for own, name, value in self.by_study() if not study or own in ("", study)}
+    def changes(self, study: str = "", shared: bool = True) -> dict[str, Any]:
+        """Those that hold for this study, or for any. Without `shared`, only those that name it."""
+        mine = ("", study) if shared else (study,)
+        return {name: value for own, name, value in self.by_study() if not study or own in mine}
+
+    def every_change(self) -> list[tuple[str, Any]]:
+        """Each name with its value, as often as the studies give it one."""
+        return [(name, value) for _, name, value in self.by_study()]
 
 
 class Drafting(Section):

@@ -77,6 +77,7 @@ _PREFIXES = (
     *("hippro.model", "hippro.prefix_tokens", "hippro.hierarchy", "hippro.encoder_prefix"),
     *("hippro.max_input_tokens", "hippro.max_reply_tokens"),
 )
+_RATES = "hippro.rate_factors"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "search", "speed.posts")
 _DECODERS = ("index", "guide", "screen", "reverse")
@@ -116,7 +117,7 @@ def _baselines() -> Iterator[Stage]:
     rewarded = ("baselines.coarl.reinforce", "retrieval.encoder")
     yield (third := _trained("tuned/hippro/coarl", "08", rewarded, (second.name, "guide", "screen")))
     yield _baseline("hippro", "coarl", "baselines.coarl.explain.model", needs=(third.name,))
-    yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo",), ("prefix-emotion", "rejected")))
+    yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo", _RATES), ("prefix-emotion", "rejected")))
     yield _baseline("hippro", "hipo-dpo", "hippro.model", needs=(dpo.name,))
     reads = ("hippro.select", "knowledge", "retrieval", "drafting.min_nearness")
     yield _baseline("hippro", "grounded", "hippro.model", reads, ("prefix-orpo", "selector", "screen", "stance"))
@@ -197,9 +198,12 @@ STAGES = {
         ),
         _solver("writer-plain", ("data", "raucg", "search"), ("screen",)),
         _solver("writer-evidence", ("raucg", "search"), ("evidence", "guide", "screen")),
-        _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy")),
+        _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", _RATES)),
         _trained(
-            "prefix-emotion", "07", ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion"), ("prefix-strategy",)
+            "prefix-emotion",
+            "07",
+            ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", _RATES),
+            ("prefix-strategy",),
         ),
         Stage(
             "rejected",
@@ -208,7 +212,7 @@ STAGES = {
             ("prefix-emotion",),
             together=True,
         ),
-        _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon"), ("prefix-emotion", "rejected")),
+        _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", _RATES), ("prefix-emotion", "rejected")),
         Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True, model="hippro.model"),
         Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True, model="hippro.model"),
         _trained("selector", "07", ("hippro.selector",)),

@@ -10,12 +10,19 @@ from counterspeech.runs import Run, Variant
 ALL = 10**9  # as k1 or k2, it keeps everything
 UNSEEN = ("immigrants", "jews", "women", "lgbt+", "muslims")
 SEEDS = ("", "-seed1", "-seed2")
+# size of FLAN-T5 -> how many seeds its matched arms have
+SIZES = {"small": 1, "base": 3, "large": 1}
+RATE_FACTORS = [0.3, 1.0, 3.0]
+_PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
+# These studies take hours on the whole test set. They run only when named, and `smaller` must name them too.
+FULL_SIZE = {"hippro-rules": (), **{f"hippro-matched-{size}": _PREFIXES for size in SIZES}}
 # study -> the stages that follow an arm's settings, beside its replies. The rest, judges included, are the run's own.
 STUDIES = {
     "raucg-constraints": ("evidence",),
     "raucg-retrieval": ("repository", "index", "evidence"),
     "raucg-unseen": ("guide", "evidence", "tuned/raucg/gpt2-ft", "tuned/raucg/dialogpt-ft"),
-    "hippro-prefixes": ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo"),
+    "hippro-prefixes": _PREFIXES,
+    **FULL_SIZE,
 }
 # The safety screen is no term of the paper's, and has seen every target.
 NO_SCREEN = {"search.safety": 0.0}
@@ -42,8 +49,8 @@ class Arm:
 
     def within(self, run: Run) -> Variant:
         """The run at the ablations' smaller size, with this arm's changes."""
-        changes = run.settings.ablations.changes(self.study) | dict(self.changes)
-        return Variant(run, changes, (*STUDIES[self.study], self.replies))
+        smaller = run.settings.ablations.changes(self.study, shared=self.study not in FULL_SIZE)
+        return Variant(run, smaller | dict(self.changes), (*STUDIES[self.study], self.replies))
 
 
 def _constraints() -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -68,12 +75,32 @@ def _retrieval(run: Run) -> dict[str, Mapping[str, Any]]:
     }
 
 
-def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+def _trainings(run: Run, repeat: int) -> dict[str, tuple[str, str, Mapping[str, Any]]]:
+    """The name, system and changes of each way to train the prefixes, under one of `SEEDS`."""
+    seed = {"seed": (run.settings.seed + repeat) % 2**32} if repeat else {}
     flat = {"hippro.hierarchy": False, "hippro.prefix_tokens": 2 * run.settings.hippro.prefix_tokens}
-    yield from (("orpo", "hippro", {}), ("dpo", "hipo-dpo", {}))
-    for step, suffix in enumerate(SEEDS):
-        seed = {"seed": (run.settings.seed + step) % 2**32} if step else {}
-        yield from ((f"stacked{suffix}", "hipo", seed), (f"flat{suffix}", "hipo", flat | seed))
+    ways = {"stacked": ("hipo", {}), "flat": ("hipo", flat), "orpo": ("hippro", {}), "dpo": ("hipo-dpo", {})}
+    return {way: (way + SEEDS[repeat], system, own | seed) for way, (system, own) in ways.items()}
+
+
+def _matched(run: Run) -> Iterator[Arm]:
+    for size, seeds in SIZES.items():
+        common = {"hippro.model": f"google/flan-t5-{size}", "hippro.rate_factors": RATE_FACTORS}
+        for name, system, own in (way for repeat in range(seeds) for way in _trainings(run, repeat).values()):
+            yield Arm(f"hippro-matched-{size}", f"{size}-{name}", system, {**common, **own})
+
+
+def _rules() -> dict[str, Mapping[str, Any]]:
+    length, bans = (
+        {"hippro.generation.long_tokens": 0},
+        {f"hippro.generation.no_{kind}": 0 for kind in ("repeat", "echo")},
+    )
+    return {"both-rules": {}, "no-forced-length": length, "no-bans": bans, "no-rules": length | bans}
+
+
+def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    yield from (_trainings(run, 0)[way] for way in ("orpo", "dpo"))
+    yield from (_trainings(run, repeat)[way] for repeat in range(len(SEEDS)) for way in ("stacked", "flat"))
     yield from ((f"tokens-{count}", "hipo", {"hippro.prefix_tokens": count}) for count in (5, 7, 10))
     yield "decoder-only", "hipo", {"hippro.encoder_prefix": False}
 
@@ -88,11 +115,13 @@ def every_arm(run: Run) -> list[Arm]:
             for system in ("raucg-search", "gpt2-ft", "dialogpt-ft")
         ),
         *(Arm("hippro-prefixes", *arm) for arm in _prefixes(run)),
+        *(Arm("hippro-rules", name, "hippro", own) for name, own in _rules().items()),
+        *_matched(run),
     ]
 
 
 def chosen_arms(run: Run) -> list[Arm]:
-    """Those that `ablations.arms` names, alone or by their study. If it is empty, all; if it is `none`, none."""
+    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but `FULL_SIZE`."""
     arms, asked = every_arm(run), run.settings.ablations.arms
     valid = ["none", *STUDIES, *(arm.name for arm in arms)]
     for name in asked:
@@ -101,5 +130,5 @@ def chosen_arms(run: Run) -> list[Arm]:
     for study, _, _ in run.settings.ablations.by_study():
         if study and study not in STUDIES:
             raise unknown("study", study, STUDIES)
-    named = [arm for arm in arms if not asked or arm.name in asked or arm.study in asked]
+    named = [arm for arm in arms if arm.name in asked or arm.study in asked or not (asked or arm.study in FULL_SIZE)]
     return [arm for arm in named if arm.study.split("-")[0] in run.settings.run.studies]

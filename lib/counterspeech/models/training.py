@@ -18,7 +18,7 @@ from transformers import Cache, PreTrainedModel, PrinterCallback, Trainer, Train
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from counterspeech import skipping
-from counterspeech.errors import UserError
+from counterspeech.errors import Diverged, UserError
 from counterspeech.files import atomic
 from counterspeech.models.adapters import trainable
 from counterspeech.models.loading import device, fast_dtype
@@ -135,7 +135,7 @@ class Keeper(TrainerCallback):
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
         loss = metrics[f"eval_{self.metric}"]
         if not math.isfinite(loss):
-            raise UserError(f"Training {self.label} diverged: its development loss is {loss}. Lower its learning_rate.")
+            raise Diverged(f"Training {self.label} diverged: its development loss is {loss}. Lower its learning_rate.")
         extra = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_dev_")}
         self.history.append({"step": state.global_step, "dev_loss": loss, **extra})
         self.bar.set_postfix(dev_loss=loss, refresh=False)

@@ -15,6 +15,7 @@ from counterspeech.models.generation import generate, read_rows
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.recipes import corpora_of, posts_to_answer
+from counterspeech.recipes.rates import at_best_rate
 from counterspeech.runs import Run
 
 
@@ -24,6 +25,7 @@ def rows(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     return first_rows(corpora.hippro_posts("train"), run.settings.hippro.train_rows), corpora.hippro_posts("dev")
 
 
+@at_best_rate("hippro.strategy")
 def strategy_prefix(run: Run, out: Path) -> Prefixed:
     plan, seed, (train, dev) = run.settings.hippro, run.settings.seed, rows(run)
     sizes = plan.prefix_tokens, plan.max_input_tokens, plan.max_reply_tokens
@@ -33,6 +35,7 @@ def strategy_prefix(run: Run, out: Path) -> Prefixed:
     return model
 
 
+@at_best_rate("hippro.emotion")
 def emotion_prefix(run: Run, out: Path) -> Prefixed:
     plan, (train, dev) = run.settings.hippro, rows(run)
     train = with_rare_pairs(train, plan.pair_rows)  # some pairs, such as positive surprise, have hardly any rows
@@ -48,12 +51,14 @@ def rejected(run: Run, out: Path) -> None:
     write_rejected(Prefixed.load(run.need("prefix-emotion")), train, dev, out)
 
 
+@at_best_rate("hippro.orpo")
 def orpo_prefix(run: Run, out: Path, loss: PreferenceLoss = orpo_loss) -> Prefixed:
     plan, model = run.settings.hippro, Prefixed.load(run.need("prefix-emotion"))
     train_orpo(model, read_rows(run.need("rejected")), plan.epsilon, plan.orpo, run.settings.seed, out, loss)
     return model
 
 
+@at_best_rate("hippro.dpo")
 def dpo_prefix(run: Run, out: Path) -> Prefixed:
     model = Prefixed.load(run.need("prefix-emotion"))
     train_dpo(model, read_rows(run.need("rejected")), run.settings.hippro.dpo, run.settings.seed, out)
