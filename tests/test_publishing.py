@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from counterspeech import pipeline
 from counterspeech.data.passages import OMITTED, Passages, restored
 from counterspeech.errors import UserError
-from counterspeech.evaluation.results import read_systems, write_results
+from counterspeech.evaluation.results import read_systems, write_csv, write_results
 from counterspeech.files import RESULTS, write_json
 from counterspeech.published_replies import corpus_texts, read_replies
 from counterspeech.publishing import LEFT_OUT, QUOTING, cleaned, corpus_passages, publish_results
@@ -104,3 +104,14 @@ def test_no_committed_reply_holds_a_text_or_a_passage_of_the_corpora(real):
     texts = {text for path in paths for text in pd.read_json(path, lines=True)["reply"]}
     assert paths
     assert [text for text in texts if passages.withheld(text) != (text, {})] == []
+
+
+def test_publishing_some_notebooks_leaves_the_tables_of_the_others(sample, tmp_path):
+    run, target = Run("demo", tmp_path / "run"), tmp_path / "published"
+    target.mkdir()
+    for name in ("hit_rate", "speed", "hippro_speed", "judges"):
+        write_csv(pd.DataFrame({"figure": [1]}), run.folder / "results" / f"{name}.csv")
+    publish_results(run, sample, target, only=["13"])
+    assert {path.stem for path in target.iterdir()} == {"speed", "hippro_speed"}
+    publish_results(run, sample, target)
+    assert len(list(target.iterdir())) == 4

@@ -18,6 +18,7 @@ from counterspeech.data.passages import Passages
 from counterspeech.errors import UserError
 from counterspeech.evaluation.results import read_scores, read_systems, scored_rows, write_results, write_summary
 from counterspeech.files import BASELINES, NOTEBOOKS, PRETRAINED, RESULTS, ROOT
+from counterspeech.pipeline import ABLATIONS, EVALUATION, notebooks
 from counterspeech.published_replies import corpus_texts, replies_path, write_replies
 from counterspeech.runs import Run
 from counterspeech.validation import executed_notebooks
@@ -51,12 +52,20 @@ def cleaned(executed: nbformat.NotebookNode, passages: Passages) -> nbformat.Not
     return executed
 
 
-def publish_results(run: Run, corpora: Corpora, target: Path = RESULTS) -> None:
-    """Put the rows and replies of the systems that the run scored itself among those in `target`."""
-    source = run.folder / "results"
+def _copy_tables(source: Path, target: Path, only: Sequence[str]) -> None:
+    """Copy the tables that the notebooks in `only` name in their code. If it is empty, copy all."""
+    chosen = [nbformat.read(path, 4) for number, path in notebooks().items() if number in only]
+    code = " ".join(cell.source for notebook in chosen for cell in notebook.cells if cell.cell_type == "code")
     for path in source.glob("*.csv"):
-        if path.name not in ("systems.csv", "summary.csv"):
+        if path.name not in ("systems.csv", "summary.csv") and (not only or f'"{path.name}"' in code):
             shutil.copyfile(path, target / path.name)
+
+
+def publish_results(run: Run, corpora: Corpora, target: Path = RESULTS, only: Sequence[str] = ()) -> None:
+    """Put the run's tables, and the rows and replies of the systems that it scored itself, among those in `target`."""
+    _copy_tables(source := run.folder / "results", target, only)
+    if only and {EVALUATION, ABLATIONS}.isdisjoint(only):
+        return
     listed = read_systems(source).to_dict("records") if (source / "systems.csv").is_file() else []
     own = [(about, rows) for about in listed if (rows := scored_rows(run.folder, about["key"])) is not None]
     if not own:
@@ -84,11 +93,10 @@ def publish(folder: Path, stages: list[str], only: Sequence[str] = ()) -> None:
             pictures |= {base64.b64decode(data["image/png"]) for data in shown if "image/png" in data}
     for path in (path for path in (folder / "figures").glob("*.png") if path.read_bytes() in pictures):
         shutil.copyfile(path, ROOT / "figures" / path.name)
-    publish_results(run, corpora)
-    for source, target in (
-        {folder / "baselines": BASELINES} | {run.need(name): PRETRAINED / name for name in stages}
-    ).items():
-        if source.is_dir() and source != target:
+    publish_results(run, corpora, only=only)
+    _copy_tables(folder / "baselines", BASELINES, only)
+    for source, target in ((run.need(name), PRETRAINED / name) for name in stages):
+        if source != target:
             shutil.copytree(source, target, dirs_exist_ok=True)
 
 
@@ -96,5 +104,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="RUN")
     parser.add_argument("stages", nargs="*", metavar="STAGE")
-    parser.add_argument("--only", type=comma_list, default=[], metavar="10,11", help="take only these notebooks")
+    parser.add_argument(
+        "--only", type=comma_list, default=[], metavar="10,11", help="only these notebooks, and their results"
+    )
     publish(**vars(parser.parse_args()))
