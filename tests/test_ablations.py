@@ -13,7 +13,7 @@ from counterspeech.evaluation.statistics import compare
 from counterspeech.evaluation.summary import found_differences
 from counterspeech.files import PRETRAINED, read_json
 from counterspeech.hippro.training import new_prefix, stacked_prefix
-from counterspeech.pipeline import check_roles
+from counterspeech.pipeline import check_roles, plan
 from counterspeech.runs import Run
 from counterspeech.stages import STAGES
 
@@ -104,7 +104,7 @@ def test_a_smaller_setting_can_be_for_one_study(tmp_path):
     run = Run("demo", tmp_path, {"ablations.smaller": smaller})
     plans = {arm.study: arm.within(run).settings.raucg for arm in every_arm(run) if "raucg" in arm.study}
     assert (plans["raucg-retrieval"].posts, plans["raucg-unseen"].posts) == (7, 3)
-    assert {plan.prompt for plan in plans.values()} == {"Listen: no."}
+    assert {own.prompt for own in plans.values()} == {"Listen: no."}
     with pytest.raises(UserError, match="Did you mean 'raucg-unseen'"):
         chosen_arms(Run("demo", tmp_path, {"ablations.smaller": ["raucg-unsen:raucg.posts=3"]}))
 
@@ -115,9 +115,9 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
     named = {"ablations.arms": ["hippro-matched-large", "base-flat"], "ablations.smaller": smaller}
     run = Run("cpu", tmp_path, named)
     plans = {arm.name: arm.within(run).settings.hippro for arm in chosen_arms(run)}
-    sizes = {name: (plan.train_rows, plan.test_rows) for name, plan in plans.items()}
+    sizes = {name: (own.train_rows, own.test_rows) for name, own in plans.items()}
     assert sizes == {"base-flat": (0, 0), **{f"large-{way}": (0, 5) for way in ("stacked", "flat", "orpo", "dpo")}}
-    assert all(len(plan.rate_factors) == 3 for plan in plans.values())
+    assert all(len(own.rate_factors) == 3 for own in plans.values())
 
 
 def test_two_studies_models_for_one_setting_are_both_checked(tmp_path):
@@ -228,3 +228,11 @@ def test_a_lead_must_hold_on_every_seed(tmp_path, level, verdict):
     write_summary(tmp_path, 100)
     assert Findings(tmp_path).ahead_on_every_seed("raucg", "a", "b", "sroc", ["", "-seed1"])[1] == verdict
     assert Findings(tmp_path).ahead_on_every_seed("raucg", "a", "b", "sroc", ["", "-seed2"])[1] == "not tested"
+
+
+def test_the_rules_arms_wait_for_the_runs_own_prefixes(tmp_path):
+    plans = {
+        arms: plan(Run("demo", tmp_path, {"ablations.arms": [arms]}, borrow=False), ["11"])
+        for arms in ("hippro-rules", "stacked")
+    }
+    assert ("07" in plans["hippro-rules"], "07" in plans["stacked"]) == (True, False)

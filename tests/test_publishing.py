@@ -89,6 +89,8 @@ def test_publishing_a_run_replaces_its_own_rows_and_keeps_the_others(sample, tmp
     save(target, 0, ("raucg", "a"), ("raucg", "b"), ("raucg-retrieval", "c"))
     save(run.folder / "results", 1, ("raucg", "a"), ("raucg", "b"))
     write_json(run.folder / "stages/scores/raucg/b/b1/rows.json", rows.to_dict("records"))
+    publish_results(run, sample, target, only=["11"])
+    assert read_systems(target)["key"].tolist() == ["a0", "b0", "c0"]
     publish_results(run, sample, target)
     assert read_systems(target)["key"].tolist() == ["a0", "b1", "c0"]
     assert pd.read_csv(target / "summary.csv").query("metric == 'echo'")["mean"].tolist() == [0, 1, 0]

@@ -141,8 +141,9 @@ def test_notebook_11_never_takes_published_scores_for_an_arm_that_was_asked_for(
     exec(opening.rpartition("run, corpora =")[0], space)
     run = Run("cpu", tmp_path, space["overrides"])
     space |= {"run": run, "arms": space["chosen_arms"](run), "corpora_of": lambda _: recipes.corpora_of(Run("demo"))}
+    space |= {"results": tmp_path}
     space |= {"published": False, "Maker": lambda _: SimpleNamespace(make=made.append), "score_system": lambda *_: None}
     exec(loop.partition("if not published:")[0], space)
     assert made == ["replies/raucg/raucg-langevin"]
     assert "zero-steps" not in {name for _, name in space["scores"]}
-    assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) == 42
+    assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) == 41

@@ -103,8 +103,9 @@ def _needed_by(run: Run, number: str) -> list[str]:
         asked = {"raucg": rated.systems, "hippro": ["hippro", *rated.rivals]}
         return [name for name in run.wanted_replies() if system_of(name) in asked[study_of(name)]]
     if number == ABLATIONS:
-        decodes = any(arm.system.startswith("raucg") for arm in chosen_arms(run))
-        return [*JUDGE_STAGES, *(("index", "guide", "screen", "reverse") if decodes else ())]
+        arms = chosen_arms(run)
+        decoders = ["index", "guide", "screen", "reverse"] * any(arm.system.startswith("raucg") for arm in arms)
+        return [*JUDGE_STAGES, *decoders, *["prefix-orpo"] * any(arm.study == "hippro-rules" for arm in arms)]
     if number == EVALUATION:
         evidence = ["evidence"] if run.wants("copy-evidence", "raucg") else []
         return [*run.wanted_replies(), *evidence, *JUDGE_STAGES]

@@ -16,7 +16,14 @@ from counterspeech.commands import comma_list
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.passages import Passages
 from counterspeech.errors import UserError
-from counterspeech.evaluation.results import read_scores, read_systems, scored_rows, write_results, write_summary
+from counterspeech.evaluation.results import (
+    METRICS,
+    read_scores,
+    read_systems,
+    scored_rows,
+    write_results,
+    write_summary,
+)
 from counterspeech.files import BASELINES, NOTEBOOKS, PRETRAINED, RESULTS, ROOT
 from counterspeech.pipeline import ABLATIONS, EVALUATION, notebooks
 from counterspeech.published_replies import corpus_texts, replies_path, write_replies
@@ -64,9 +71,8 @@ def _copy_tables(source: Path, target: Path, only: Sequence[str]) -> None:
 def publish_results(run: Run, corpora: Corpora, target: Path = RESULTS, only: Sequence[str] = ()) -> None:
     """Put the run's tables, and the rows and replies of the systems that it scored itself, among those in `target`."""
     _copy_tables(source := run.folder / "results", target, only)
-    if only and {EVALUATION, ABLATIONS}.isdisjoint(only):
-        return
     listed = read_systems(source).to_dict("records") if (source / "systems.csv").is_file() else []
+    listed = [row for row in listed if not only or (EVALUATION if row["study"] in METRICS else ABLATIONS) in only]
     own = [(about, rows) for about in listed if (rows := scored_rows(run.folder, about["key"])) is not None]
     if not own:
         return

@@ -95,7 +95,7 @@ def _rules() -> dict[str, Mapping[str, Any]]:
         {"hippro.generation.long_tokens": 0},
         {f"hippro.generation.no_{kind}": 0 for kind in ("repeat", "echo")},
     )
-    return {"both-rules": {}, "no-forced-length": length, "no-bans": bans, "no-rules": length | bans}
+    return {"no-forced-length": length, "no-bans": bans, "no-rules": length | bans, "both-rules": {}}
 
 
 def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:

@@ -55,15 +55,17 @@ def _validate(args: argparse.Namespace) -> None:
 
 def _download(args: argparse.Namespace) -> None:
     from counterspeech import manifest
+    from counterspeech.ablations.arms import chosen_arms
     from counterspeech.data import downloads
     from counterspeech.drafting.responding import shipped_models
     from counterspeech.models.loading import download
-    from counterspeech.settings import load_settings
+    from counterspeech.runs import Run
 
-    settings = load_settings(args.profile)
+    settings = (run := Run(args.profile)).settings
+    sized = {arm.changes["hippro.model"] for arm in chosen_arms(run) if "hippro.model" in arm.changes}
     for pin in downloads.pins().values() if settings.data.source == "real" else []:
         print(downloads.fetch(pin))
-    for name in sorted({*manifest.model_names(settings), *shipped_models()}):
+    for name in sorted({*manifest.model_names(settings), *shipped_models(), *sized}):
         download(name)
         print(name)
 

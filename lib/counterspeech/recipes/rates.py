@@ -1,5 +1,6 @@
-"""A search for a training step's learning rate, inside the stage that it trains."""
+"""A search for a learning rate, inside the stage that trains with it."""
 
+import gc
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,7 @@ def _trial(train: Callable[[], object], folder: Path) -> float:
         finished.parent.mkdir(parents=True, exist_ok=True)
         with suppress(Diverged):
             train()
+        gc.collect()  # a model with prefixes refers to itself, and would outlive its trial
         launch.barrier()
         finished.touch()
     if not launch.all_see(folder / HISTORY):
