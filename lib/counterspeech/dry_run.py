@@ -72,7 +72,7 @@ def _steps(run: Run, name: str) -> str:
     if not (rows := getattr(plan, "examples", 0) or min(filter(None, (limit, sizes.get(study))), default=0)):
         return f", {plan.epochs:g} epochs"
     rows = rows * (3 if name.endswith("explain") else 1) + getattr(plan, "failures", 0)  # three questions a post
-    trials = len({*settings.hippro.rate_factors}) if "hippro.rate_factors" in stage.reads else 0
+    trials = sum(len({*attrgetter(read)(settings)}) for read in stage.reads if read.endswith(".rate_factors"))
     return f", roughly {max(trials, 1) * math.ceil(plan.epochs * rows / plan.batch_size):,} steps"
 
 

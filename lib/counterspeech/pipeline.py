@@ -94,7 +94,9 @@ def made_by(run: Run, number: str) -> list[str]:
     idle = ["replies/", "tuned/", *(["rated-llm"] * (not run.settings.llm.endpoint))]
     idle += ["rated-"] * (run.settings.data.source == "sample")  # nobody has rated the sample
     idle += ["sound-checks"] * (not scores_soundness(run))
-    return [name for name in own if name in needed or not name.startswith(tuple(idle))]
+    made = [name for name in own if name in needed or not name.startswith(tuple(idle))]
+    checks = any("checker" in run.stages[name].needs for name in made)  # each notebook that asks it can train it
+    return ["checker"] * (checks and "checker" not in made) + made
 
 
 def _needed_by(run: Run, number: str) -> list[str]:
@@ -109,7 +111,7 @@ def _needed_by(run: Run, number: str) -> list[str]:
     if number == EVALUATION:
         evidence = ["evidence"] if run.wants("copy-evidence", "raucg") else []
         return [*run.wanted_replies(), *evidence, *JUDGE_STAGES]
-    return [need for name in made_by(run, number) for need in run.stages[name].needs]
+    return [need for name in made_by(run, number) for need in run.stages[name].needs if need != "checker"]
 
 
 def lacking(run: Run, number: str) -> list[str]:

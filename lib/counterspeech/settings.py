@@ -21,7 +21,12 @@ NEUTRAL = {
     "hippro.hierarchy": True,
     "hippro.encoder_prefix": True,
     "hippro.rate_factors": [],
+    "hippro.recheck.soundness": 0.0,
     "baselines.ban_echo": True,
+    "baselines.force_length": True,
+    "baselines.rate_factors": [],
+    "baselines.wordings": 1,
+    "baselines.dev_rows": 96,
     "baselines.gps.unjudged": False,
     "llm.max_tokens": 256,
     "judges.sroc.wider": 0.0,
@@ -226,6 +231,15 @@ class Selection(Section):
     likelihood: Weight
 
 
+class Recheck(Section):
+    soundness: Weight = 0.0
+    conformity: Weight = 3.0
+    likelihood: Weight = 6.0
+    rounds: Count = 3
+    min_tone: Share = 0.6
+    min_sound: Share = 0.75
+
+
 class Speed(Section):
     posts: Count
     plain_steps: Count
@@ -258,6 +272,7 @@ class Hippro(Section):
     generation: Generation
     selector: Adapter
     select: Selection
+    recheck: Recheck = Recheck()
 
 
 class Ways(Section):
@@ -330,6 +345,10 @@ class BaselineSettings(Section):
     examples: Count
     generation: Generation
     ban_echo: bool
+    force_length: bool = True
+    rate_factors: list[Positive] = []
+    wordings: Annotated[int, Field(ge=1, le=3)] = 1
+    dev_rows: Limit = 96
     ways: Ways
     gpt2_ft: Tuning
     dialogpt_ft: Tuning

@@ -77,7 +77,7 @@ _PREFIXES = (
     *("hippro.model", "hippro.prefix_tokens", "hippro.hierarchy", "hippro.encoder_prefix"),
     *("hippro.max_input_tokens", "hippro.max_reply_tokens"),
 )
-_RATES = "hippro.rate_factors"
+_RATES, _TUNING = "hippro.rate_factors", "baselines.rate_factors"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "search", "speed.posts")
 _DECODERS = ("index", "guide", "screen", "reverse")
@@ -85,6 +85,7 @@ _DECODERS = ("index", "guide", "screen", "reverse")
 _ASKED = {"raucg": ("raucg.posts", "baselines.generation"), "hippro": ("hippro.test_rows", "hippro.generation")}
 WAYS = ("greedy", "beam", "topk", "topp")
 SHOTS = {"zero": (), "few": ("baselines.examples",), "retrieval": ("baselines.examples", "retrieval.encoder")}
+_ASKING = ("baselines.force_length", "baselines.wordings", "baselines.dev_rows")
 
 
 def _baseline(study: str, system: str, model: str, reads: tuple[str, ...] = (), needs: tuple[str, ...] = ()) -> Stage:
@@ -93,7 +94,8 @@ def _baseline(study: str, system: str, model: str, reads: tuple[str, ...] = (), 
 
 
 def _tuned(study: str, system: str, plan: str, model: str = "", reads: tuple[str, ...] = ()) -> Iterator[Stage]:
-    yield (weights := replace(_trained(f"tuned/{study}/{file_name(system)}", "08", (plan, *reads)), model=model))
+    weights = _trained(f"tuned/{study}/{file_name(system)}", "08", (plan, _TUNING, *reads))
+    yield replace(weights, model=model)
     ways = ("baselines.ways",) if study == "raucg" else ()
     yield _baseline(study, system, model or f"{plan}.model", ways, (weights.name,))
 
@@ -103,17 +105,18 @@ def _baselines() -> Iterator[Stage]:
         for family, model in (("gpt2", "baselines.gpt2_model"), ("t0", "baselines.t0_model")):
             yield _baseline("raucg", f"{family}-{way}", model, (model, "raucg.prompt", "baselines.ways"))
     for family, model in (("flan", "baselines.flan_model"), ("chat", "baselines.chat.model")):
-        yield from (_baseline("hippro", f"{family}-{shots}", model, (model, *SHOTS[shots])) for shots in SHOTS)
+        yield from (_baseline("hippro", f"{family}-{s}", model, (model, *_ASKING, *SHOTS[s])) for s in SHOTS)
     for system in ("gpt2-ft", "dialogpt-ft"):
         yield from _tuned("raucg", system, f"baselines.{system.replace('-', '_')}")
     for system in ("dialogpt-ft", "prefix-t5", "prefix-bart", "prefix-causal"):
         yield from _tuned("hippro", system, f"baselines.{system.replace('-', '_')}")
     for study in _ASKED:
         yield (vae := _trained(f"tuned/{study}/gps-vae", "08", ("baselines.gps.vae",)))
-        yield (choice := _trained(f"tuned/{study}/gps-select", "08", ("baselines.gps.selection", "retrieval.encoder")))
+        matching = ("baselines.gps.selection", _TUNING, "retrieval.encoder")
+        yield (choice := _trained(f"tuned/{study}/gps-select", "08", matching))
         yield _baseline(study, "gps", "retrieval.encoder", ("baselines.gps",), (vae.name, choice.name))
     yield (first := _trained("tuned/hippro/coarl-explain", "08", ("baselines.coarl.explain",)))
-    yield (second := _trained("tuned/hippro/coarl-answer", "08", ("baselines.coarl.answer",), (first.name,)))
+    yield (second := _trained("tuned/hippro/coarl-answer", "08", ("baselines.coarl.answer", _TUNING), (first.name,)))
     rewarded = ("baselines.coarl.reinforce", "retrieval.encoder")
     yield (third := _trained("tuned/hippro/coarl", "08", rewarded, (second.name, "guide", "screen")))
     yield _baseline("hippro", "coarl", "baselines.coarl.explain.model", needs=(third.name,))
@@ -154,11 +157,15 @@ def stages_of(settings: Settings) -> dict[str, Stage]:
     chat, more = settings.baselines.chat, list[Stage]()
     for models, reads in ((chat.more_models, ("more_models",)), (chat.served, ("endpoint", "served"))):
         listed = tuple(f"baselines.chat.{name}" for name in reads) + ("llm.max_tokens",) * ("served" in reads)
+        listed += _ASKING
         more += [_baseline("hippro", variant(f"chat-{s}", m), m, listed + SHOTS[s]) for m in models for s in SHOTS]
     more += [_exact(system, "curve_posts") for system in curve_of(settings)]
     for model in settings.baselines.more_causal_models:
         system = variant("prefix-causal", model)
         more += _tuned("hippro", system, "baselines.prefix_causal", model, ("baselines.more_causal_models",))
+    if settings.hippro.recheck.soundness:
+        chosen = STAGES["replies/hippro/hippro-select"]
+        more.append(replace(chosen, reads=(*chosen.reads, "hippro.recheck"), needs=(*chosen.needs, "checker")))
     if settings.retrieval.min_sound:  # the checker is then needed, and made, before its usual notebook
         more += [replace(STAGES["evidence"], needs=("index", "checker")), replace(STAGES["checker"], notebook="03")]
     elif "instruct" in settings.run.systems or (settings.run.slow and not settings.run.systems):

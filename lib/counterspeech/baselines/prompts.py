@@ -18,6 +18,14 @@ WAYS = {
     "positive": "answers it with empathy and respect",
     "questioning": "challenges it with a question",
 }
+# The wordings of a request. `way` is from WAYS, and `feeling` is a sentence on the emotion.
+REQUESTS = (
+    "Hateful comment: {post}\nWrite a short reply that disagrees with this comment and {way}.{feeling}\nReply:",
+    "You speak up for people who are attacked online. Someone has posted this: {post}\nDo not repeat the post. "
+    "In two or three polite sentences, write an answer that {way}.{feeling}\nReply:",
+    "{post}\nThe statement above is prejudiced and unfair. What could you say to its author that defends the people "
+    "it attacks, and {way}?{feeling}\nReply:",
+)
 SHORT_EXAMPLE_WORDS = 60
 
 
@@ -38,16 +46,13 @@ def labelled(posts: pd.DataFrame, attributes: Sequence[str] = ("strategy", "emot
     ]
 
 
-def _request(post: str, strategy: str, emotion: str) -> dict[str, str]:
-    way = WAYS.get(strategy, f"is {strategy}")
-    task = f"Write a short reply that disagrees with this comment and {way}."
-    task += f" Its emotion is {emotion}." * (emotion != ANY)
-    return {"role": "user", "content": f"Hateful comment: {_line(post)}\n{task}\nReply:"}
-
-
-def instructing(examples: Examples | None = None) -> Prompter:
+def instructing(examples: Examples | None = None, wording: int = 0) -> Prompter:
     """A chat that asks for the row's strategy and emotion, after the same request and its answer for each example."""
     asked = ["hate_speech", "strategy", "emotion"]
+
+    def request_for(post: str, strategy: str, emotion: str) -> dict[str, str]:
+        way, feeling = WAYS.get(strategy, f"is {strategy}"), f" Its emotion is {emotion}." * (emotion != ANY)
+        return {"role": "user", "content": REQUESTS[wording].format(post=_line(post), way=way, feeling=feeling)}
 
     def chats(posts: pd.DataFrame) -> list[Chat]:
         shown = examples(posts) if examples else [pd.DataFrame(columns=[*asked, "reference"])] * len(posts)
@@ -55,8 +60,8 @@ def instructing(examples: Examples | None = None) -> Prompter:
         for row, own in zip(posts[asked].to_numpy(), shown, strict=True):
             turns = []
             for *request, reply in own[[*asked, "reference"]].to_numpy():
-                turns += [_request(*request), {"role": "assistant", "content": _line(reply)}]
-            result.append([*turns, _request(*row)])
+                turns += [request_for(*request), {"role": "assistant", "content": _line(reply)}]
+            result.append([*turns, request_for(*row)])
         return result
 
     return chats

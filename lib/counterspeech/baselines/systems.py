@@ -43,7 +43,8 @@ class Baselines:
             return self.corpora.raucg_posts(split).explode("reference")
         return first_rows(self.corpora.hippro_posts(split), self.settings.hippro.train_rows)
 
-    def system(self, study: str, name: str) -> System:
+    def system(self, study: str, name: str, wording: int = 0) -> System:
+        """`wording` picks the request of a baseline that takes instructions, from `prompts.REQUESTS`."""
         stage = self.run.stages[f"replies/{study}/{file_name(name)}"]
         if name == "gps":
             return self._gps(study, *stage.needs)
@@ -53,11 +54,12 @@ class Baselines:
         if study == "raucg":
             prompter = prompts.continuing(self.settings.raucg.prompt)
             return prompted(Writer(model), prompter, self._rules(study), **options(way, self.plans.ways))
-        prompter = prompts.instructing(self._examples(way))
+        prompter = prompts.instructing(self._examples(way), wording)
         if ":" in name and stage.model in self.plans.chat.served:
             limits = self.settings.llm.model_dump(include={"timeout", "retries", "concurrency", "max_tokens"})
             return served(self.plans.chat.endpoint, model, prompter, self.run.folder / "llm-cache", **limits)
-        return prompted(Writer(model), prompter, self._rules(study))
+        unforced = {} if self.plans.force_length else {"long_tokens": 0}
+        return prompted(Writer(model), prompter, self._rules(study).model_copy(update=unforced))
 
     def _rules(self, study: str) -> Generation:
         return self.rules[study] if self.plans.ban_echo else self.rules[study].model_copy(update={"no_echo": 0})

@@ -16,10 +16,11 @@ from counterspeech.models.generation import System
 from counterspeech.models.prefixes import SENTENCE_ENDS, Prefixed
 from counterspeech.models.screen import worst_harm
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.settings import Generation, Selection
+from counterspeech.settings import Generation, Recheck, Selection
 
 MOST_REPEATED = 0.6  # of the post's words, in their order
 FAULT = 10.0  # what a reply pays for repeating the post, for being garbled, or for stopping in mid-sentence
+UNCHECKED = Recheck()
 _STUTTER = re.compile(r"\b(\w{4,}) (?:(?:and|or) )?\1\b")
 
 
@@ -82,13 +83,37 @@ def best_of(scored: pd.DataFrame, samples: int) -> pd.DataFrame:
     return scored.loc[scored.groupby("row").head(samples).groupby("row")["score"].idxmax()]
 
 
-def selecting_system(model: Prefixed, chooser: Chooser, rules: Generation) -> System:
+def rechecked(
+    model: Prefixed, chooser: Chooser, checker: Classifier, posts: pd.DataFrame, rules: Generation, plan: Recheck
+) -> pd.DataFrame:
+    """`Chooser.scored` samples with their `final` score, which also asks the checker whether each is `sound`.
+
+    A post gets another round of samples for as long as none of its own has both the tone and the checker's trust.
+    """
+    waiting, rounds = np.arange(len(posts)), []
+    while len(waiting) and len(rounds) < plan.rounds:
+        new = chooser.scored(sample_replies(model, posts.iloc[waiting], rules, chooser.plan))
+        sound = checker.probabilities(new["reply"].tolist(), new["hate_speech"].tolist(), padded=True)["sound"]
+        rounds.append(new := new.assign(row=waiting[new["row"]], sound=sound))
+        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (new["score"] > -FAULT)
+        waiting = np.setdiff1d(waiting, new.loc[good, "row"])
+    every = pd.concat(rounds, ignore_index=True)
+    more = sum((getattr(plan, n) - getattr(chooser.plan, n)) * every[n] for n in ("conformity", "likelihood"))
+    return every.assign(final=every["score"] + more + plan.soundness * np.log(every["sound"].clip(lower=1e-9)))
+
+
+def selecting_system(
+    model: Prefixed, chooser: Chooser, rules: Generation, checker: Classifier | None = None, plan: Recheck = UNCHECKED
+) -> System:
     """A system for `generate`. Beside each `reply` it keeps all the `samples`, with their scores."""
 
     def reply(posts: pd.DataFrame) -> list[dict[str, Any]]:
-        scored = chooser.scored(sample_replies(model, posts, rules, chooser.plan))
-        best = best_of(scored, chooser.plan.samples)[["reply", "cut"]].to_dict("records")
-        every = [own[["reply", "score"]].to_dict("records") for _, own in scored.groupby("row")]
+        if checker is None:
+            scored, by = chooser.scored(sample_replies(model, posts, rules, chooser.plan)), "score"
+        else:
+            scored, by = rechecked(model, chooser, checker, posts, rules, plan), "final"
+        best = scored.loc[scored.groupby("row")[by].idxmax(), ["reply", "cut"]].to_dict("records")
+        every = [own.filter(["reply", "score", "final"]).to_dict("records") for _, own in scored.groupby("row")]
         return [answer | {"samples": own} for answer, own in zip(best, every, strict=True)]
 
     return reply

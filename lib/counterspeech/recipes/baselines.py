@@ -1,6 +1,7 @@
 """The baselines' stages, in the order of notebook 08. A recipe that serves several takes the stage's name."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +20,7 @@ from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import System, generate
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.recipes import corpora_of, posts_to_answer
+from counterspeech.recipes import corpora_of, posts_to_answer, rates, wordings
 from counterspeech.runs import Run
 from counterspeech.stages import study_of, system_of
 
@@ -42,8 +43,13 @@ def replies(run: Run, stage: str, out: Path, build: Callable[[], System] | None 
     rules = baselines.rules[study]
     if name == "hipo-dpo":
         system = replier(Prefixed.load(run.need("tuned/hippro/hipo-dpo")), rules)
+    elif build:
+        system = build()
+    elif "baselines.wordings" in run.stages[stage].reads:
+        worded = partial(baselines.system, study, name)
+        system = worded(wordings.search_wording(run, worded, out))
     else:
-        system = build() if build else baselines.system(study, name)
+        system = baselines.system(study, name)
     generate(system, posts_to_answer(run, study), out, batch_size=batch_size or rules.batch_size, seed=seed, label=name)
     if launch.rank() == 0:
         torch.manual_seed(seed)
@@ -51,9 +57,14 @@ def replies(run: Run, stage: str, out: Path, build: Callable[[], System] | None 
 
 
 def tuned(run: Run, stage: str, out: Path) -> None:
-    plan = getattr(run.settings.baselines, system_of(stage).partition(":")[0].replace("-", "_"))
-    plan, seed = plan.model_copy(update={"model": run.stages[stage].model or plan.model}), run.settings.seed
-    tune(new_writer(plan, seed), TUNED_PROMPTS[study_of(stage)], *pairs(run, study_of(stage)), plan, seed, out)
+    name, study, seed = system_of(stage).partition(":")[0].replace("-", "_"), study_of(stage), run.settings.seed
+
+    def train(run: Run, out: Path) -> None:
+        plan = getattr(run.settings.baselines, name)
+        plan = plan.model_copy(update={"model": run.stages[stage].model or plan.model})
+        tune(new_writer(plan, seed), TUNED_PROMPTS[study], *pairs(run, study), plan, seed, out)
+
+    rates.search_rate(run, f"baselines.{name}", train, out)
 
 
 def gps_autoencoder(run: Run, study: str, out: Path) -> None:
@@ -63,7 +74,11 @@ def gps_autoencoder(run: Run, study: str, out: Path) -> None:
 
 def gps_selection(run: Run, study: str, out: Path) -> None:
     encoder = SentenceEncoder(run.settings.retrieval.encoder)
-    gps.train_matcher(encoder, *pairs(run, study), run.settings.baselines.gps.selection, run.settings.seed, out)
+
+    def train(run: Run, out: Path) -> None:
+        gps.train_matcher(encoder, *pairs(run, study), run.settings.baselines.gps.selection, run.settings.seed, out)
+
+    rates.search_rate(run, "baselines.gps.selection", train, out)
 
 
 def coarl_explain(run: Run, out: Path) -> None:
@@ -73,8 +88,11 @@ def coarl_explain(run: Run, out: Path) -> None:
 
 
 def coarl_answer(run: Run, out: Path) -> None:
-    writer, plan = Writer.load(run.need("tuned/hippro/coarl-explain")), run.settings.baselines.coarl.answer
-    tune(writer, prompts.labelled, *pairs(run, "hippro"), plan, run.settings.seed, out)
+    def train(run: Run, out: Path) -> None:
+        writer, plan = Writer.load(run.need("tuned/hippro/coarl-explain")), run.settings.baselines.coarl.answer
+        tune(writer, prompts.labelled, *pairs(run, "hippro"), plan, run.settings.seed, out)
+
+    rates.search_rate(run, "baselines.coarl.answer", train, out)
 
 
 def coarl_reinforce(run: Run, out: Path) -> None:
@@ -82,3 +100,10 @@ def coarl_reinforce(run: Run, out: Path) -> None:
     reward = coarl.reward_of(guide, screen, SentenceEncoder(run.settings.retrieval.encoder))
     writer, plan = Writer.load(run.need("tuned/hippro/coarl-answer")), run.settings.baselines.coarl.reinforce
     coarl.reinforce(writer, reward, *pairs(run, "hippro"), plan, run.settings.seed, out)
+
+
+def trials(run: Run, file: str) -> pd.DataFrame:
+    """The candidates that the run's baselines tried: `rates.TRIALS` or `wordings.TRIALS`, under each stage's name."""
+    found = {name: folder / file for name, folder in run.finished().items() if run.stages[name].notebook == "08"}
+    tables = [pd.read_csv(path).assign(stage=name) for name, path in found.items() if path.is_file()]
+    return pd.concat(tables).set_index("stage") if tables else pd.DataFrame()

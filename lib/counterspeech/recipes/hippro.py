@@ -84,6 +84,8 @@ def chooser(run: Run) -> Chooser:
 
 def selected_replies(run: Run, out: Path) -> None:
     plan = run.settings.hippro
-    system = selecting_system(Prefixed.load(run.need("prefix-orpo")), chooser(run), plan.generation)
+    checker = Classifier.load(run.need("checker")) if plan.recheck.soundness else None
+    model = Prefixed.load(run.need("prefix-orpo"))
+    system = selecting_system(model, chooser(run), plan.generation, checker, plan.recheck)
     size = max(1, plan.generation.batch_size // plan.select.samples)
     generate(system, posts_to_answer(run, "hippro"), out, batch_size=size, seed=run.settings.seed)

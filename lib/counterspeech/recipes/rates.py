@@ -35,26 +35,38 @@ def _trial(train: Callable[[], object], folder: Path) -> float:
     return float(pd.read_csv(folder / HISTORY).query("step > 0")["dev_loss"].min())
 
 
+def search_rate(run: Run, section: str, train: Callable[[Run, Path], object], out: Path) -> Path:
+    """Train at each multiple of the `section`'s rate, and copy the best into `out`. Returns the folder of that trial.
+
+    The multiples are `hippro.rate_factors` or `baselines.rate_factors`. With none, it trains once, in `out` itself.
+    """
+    values, setting = run.settings.flat(), f"{section}.learning_rate"
+    if not values[factors := f"{section.split('.')[0]}.rate_factors"]:
+        train(run, out)
+        return out
+    losses = {}
+    for rate in sorted({values[setting] * factor for factor in values[factors]}):
+        varied, folder = Variant(run, {setting: rate}, own=()), out / "scratch" / str(rate)
+        losses[rate] = _trial(partial(train, varied, folder), folder)
+    trials = pd.Series(losses, name="dev_loss").rename_axis("learning_rate")
+    if trials.isna().all():
+        raise Diverged(f"Training diverged at every rate. Lower {setting}, or {factors}.")
+    best = out / "scratch" / str(trials.idxmin())
+    if launch.rank() == 0:
+        shutil.copytree(best, out, ignore=shutil.ignore_patterns("scratch"), dirs_exist_ok=True)
+    write_csv(trials.reset_index().assign(kept=trials.index == trials.idxmin()), out / TRIALS)
+    return best
+
+
 def at_best_rate(section: str) -> Callable[[Recipe], Recipe]:
-    """Make a recipe train at each of `hippro.rate_factors` times the `section`'s rate, and keep the best prefixes."""
+    """`search_rate` around a recipe that trains prefixes and returns them."""
 
     def searching(recipe: Recipe) -> Recipe:
         @wraps(recipe)
         def search(run: Run, out: Path, *more: Any, **named: Any) -> Prefixed:
-            if not (factors := run.settings.hippro.rate_factors):
+            if not run.settings.hippro.rate_factors:
                 return recipe(run, out, *more, **named)
-            rate, losses = run.settings.flat()[setting := f"{section}.learning_rate"], {}
-            for own in sorted({rate * factor for factor in factors}):
-                varied, folder = Variant(run, {setting: own}, own=()), out / "scratch" / str(own)
-                losses[own] = _trial(partial(recipe, varied, folder, *more, **named), folder)
-            trials = pd.Series(losses, name="dev_loss").rename_axis("learning_rate")
-            if trials.isna().all():
-                raise Diverged(f"Training diverged at every rate. Lower {setting}, or hippro.rate_factors.")
-            best = out / "scratch" / str(trials.idxmin())
-            if launch.rank() == 0:
-                shutil.copytree(best, out, ignore=shutil.ignore_patterns("scratch"), dirs_exist_ok=True)
-            write_csv(trials.reset_index().assign(kept=trials.index == trials.idxmin()), out / TRIALS)
-            return Prefixed.load(best)
+            return Prefixed.load(search_rate(run, section, lambda *own: recipe(*own, *more, **named), out))
 
         return search
 
