@@ -1,16 +1,22 @@
+import math
+
 import pandas as pd
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
+from counterspeech import pipeline
 from counterspeech.drafting.grounded import Quoting
 from counterspeech.files import PRETRAINED
+from counterspeech.hippro import selection
 from counterspeech.hippro.conformity import WordCounts
-from counterspeech.hippro.selection import FAULT, Chooser, best_of, garbled, sample_replies
-from counterspeech.hippro.speed import our_batches, paper_batch
+from counterspeech.hippro.selection import FAULT, Chooser, best_of, garbled, rechecked, sample_replies, selecting_system
+from counterspeech.hippro.speed import operations, our_batches, paper_batch
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.settings import load_settings
+from counterspeech.runs import Run
+from counterspeech.settings import Recheck, load_settings
 
 SETTINGS = load_settings("cpu")
 RULES = SETTINGS.hippro.generation.model_copy(update={"max_new_tokens": 8})
@@ -68,6 +74,39 @@ def test_the_choice_follows_the_strategy_and_avoids_hate_and_echo():
     assert (terms - scored["score"]).tolist() == pytest.approx([FAULT, 0, 0, 0] * 2, abs=1e-4)
 
 
+def test_only_a_post_without_a_good_sample_gets_more_and_the_checker_sways_the_choice(monkeypatch):
+    selector, screen, checker = (Classifier.load(PRETRAINED / name) for name in ("selector", "screen", "checker"))
+    chooser = Chooser(selector, screen, SentenceEncoder(SETTINGS.retrieval.encoder), PLAN)
+    good, bad = "Why do you think that refugees have so little to offer?", "Why are refugees such a useless burden?"
+    script, asked = {"first": [good], "second": [bad, good], "never": [bad] * 3}, []
+
+    def scripted(_model, posts, *_):
+        asked.append(posts["id"].tolist())
+        replies = [script[name][len(asked) - 1] for name in posts["id"]]
+        return posts.reset_index(drop=True).assign(row=range(len(posts)), cut=False, reply=replies, likelihood=-1.0)
+
+    monkeypatch.setattr(selection, "sample_replies", scripted)
+    posts = pd.DataFrame({"id": list(script), "hate_speech": POST, "strategy": "questioning", "emotion": ""}, [5, 5, 1])
+    trust = checker.probabilities([good, bad], [POST, POST])["sound"]
+    plan = Recheck(
+        soundness=2.0, conformity=PLAN.conformity, likelihood=PLAN.likelihood + 1, min_sound=float(trust.mean())
+    )
+    every = rechecked(None, chooser, checker, posts, RULES, plan)
+    assert asked == [["first", "second", "never"], ["second", "never"], ["never"]]
+    assert every["row"].tolist() == [0, 1, 2, 1, 2, 2]
+    assert every["final"][0] - every["score"][0] == pytest.approx(2 * math.log(trust[0]) - 1, abs=0.1)
+    asked.clear()
+    answers = selecting_system(None, chooser, RULES, checker, plan)(posts)
+    assert [(own["reply"], len(own["samples"])) for own in answers] == [(good, 1), (good, 2), (bad, 3)]
+
+
+def test_notebook_07_trains_the_checker_itself_and_only_if_it_asks_it(tmp_path):
+    on, off = (Run("cpu", tmp_path, {"hippro.recheck.soundness": weight}, borrow=False) for weight in (3.0, 0.0))
+    assert ["checker" in pipeline.made_by(run, "07") for run in (on, off)] == [True, False]
+    assert pipeline.plan(on, ["07"]) == pipeline.plan(off, ["07"]) == ["01", "07"]
+    assert "07" not in pipeline.plan(on, ["09"])
+
+
 def test_grounded_samples_hold_the_whole_evidence_where_their_place_says(model):
     evidence = "Refugees bring skills to this country."  # the echo rule would forbid its end
     posts = pd.DataFrame({"hate_speech": [POST, "Cats are dirty."], "strategy": "denouncing", "emotion": "joy"})
@@ -96,3 +135,12 @@ def test_the_papers_padding_changes_the_work_and_not_the_loss(model, sample):
         model(**{name: ids.to(model.base.device) for name, ids in b.items()})["loss"].item() for b in (ours, padded)
     ]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_the_count_of_operations_agrees_with_torchs(model):
+    row = pd.DataFrame([{"hate_speech": POST * 9, "strategy": "positive", "emotion": "joy", "reference": "No."}])
+    batch = paper_batch(model, row, 0)
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        model(**batch)
+    products = counter.get_flop_counts()["Global"][torch.ops.aten.mm]  # attention's own are batched, and not counted
+    assert operations(model, batch) == pytest.approx(2 * products, rel=0.01)  # the backward pass repeats each

@@ -155,7 +155,7 @@ class Run:
     @property
     def label(self) -> str:
         """How tables and figures name this run's profile."""
-        changed = any(not name.startswith("run") for name in self.overrides)
+        changed = any(not name.startswith(("run", "ablations.arms")) for name in self.overrides)  # these only choose
         return f"{Path(self.profile).stem} profile" + (", settings changed" if changed else "")
 
     @cached_property

@@ -259,6 +259,7 @@ STAGES = {
             "13",
             ("data", "hippro.emotion.batch_size", "hippro.generation", "speed.rows", "speed.padded_tokens"),
             ("prefix-orpo",),
+            version=2,
         ),
         Stage("scaling", "13", ("data", "retrieval", "speed.posts", "speed.comments"), ("stance",)),
     ]

@@ -90,7 +90,7 @@ def rechecked(
 
     A post gets another round of samples for as long as none of its own has both the tone and the checker's trust.
     """
-    waiting, rounds = np.arange(len(posts)), []
+    waiting, rounds = np.arange(len(posts)), list[pd.DataFrame]()
     while len(waiting) and len(rounds) < plan.rounds:
         new = chooser.scored(sample_replies(model, posts.iloc[waiting], rules, chooser.plan))
         sound = checker.probabilities(new["reply"].tolist(), new["hate_speech"].tolist(), padded=True)["sound"]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from statistics import harmonic_mean
 
 import pandas as pd
 import psutil
@@ -33,25 +34,41 @@ def paper_batch(model: Prefixed, rows: pd.DataFrame, length: int) -> Batch:
     return {name: pad(ids, (0, max(0, length - ids.shape[1])), value=fillers[name]) for name, ids in batch.items()}
 
 
+def operations(model: Prefixed, batch: Batch) -> int:
+    """The work of both passes on a batch's real tokens, at four operations for each weight that a token meets."""
+    decoder = model.base.decoder.block
+    reading, writing, crossing = (
+        sum(weight.numel() for part in parts for weight in part.parameters())
+        for parts in (
+            [model.base.encoder.block],
+            [decoder, model.base.lm_head],
+            [
+                getattr(block.layer[1].EncDecAttention, part) for block in decoder for part in "kv"
+            ],  # these read the post
+        )
+    )
+    posts, replies = int(batch["attention_mask"].sum()), int((batch["labels"] != IGNORED).sum())
+    return 4 * ((reading + crossing) * posts + (writing - crossing) * replies)
+
+
 def training_cost(model: Prefixed, batches: Sequence[Batch]) -> dict[str, float]:
     """Time the forward and backward passes. The optimiser's step on so few weights is too quick to matter.
 
-    `GFLOP/s` counts real tokens only, at four operations a frozen weight. `GB` is the most in use after a forward pass.
+    `share` is of the machine's matrix throughput, which is timed after every batch, as a busy machine's speed drifts.
+    `GB` is the most in use after a forward pass.
     """
     model.tables.requires_grad_(True)
-    reading, writing = (
-        sum(weight.numel() for part in parts for weight in part.parameters())
-        for parts in ([model.base.encoder.block], [model.base.decoder.block, model.base.lm_head])
-    )
-    on_gpu, memory, started = device().type == "cuda", 0, time.perf_counter()
+    on_gpu, memory, seconds, machine = device().type == "cuda", 0, 0.0, []
     for batch in batches:
+        started = time.perf_counter()
         loss = model(**{name: ids.to(device()) for name, ids in batch.items()})["loss"]
         memory = max(memory, torch.cuda.memory_allocated() if on_gpu else psutil.Process().memory_info().rss)
         torch.autograd.grad(loss, list(model.tables.values()))[0].sum().item()  # `item` waits for a GPU
-    seconds = time.perf_counter() - started
-    work = sum(4 * (reading * b["attention_mask"].sum() + writing * (b["labels"] != IGNORED).sum()) for b in batches)
-    rows = sum(len(batch["labels"]) for batch in batches)
-    return {"rows": rows, "seconds": seconds, "GFLOP/s": float(work) / seconds / 1e9, "GB": memory / 1e9}
+        seconds += time.perf_counter() - started
+        machine.append(matrix_throughput(repeats=10))
+    rate = sum(operations(model, batch) for batch in batches) / seconds / 1e9
+    rows, share = sum(len(batch["labels"]) for batch in batches), rate / harmonic_mean(machine)
+    return {"rows": rows, "seconds": seconds, "GFLOP/s": rate, "share": share, "GB": memory / 1e9}
 
 
 def matrix_throughput(size: int = 1024, repeats: int = 40, clock: Callable[[], float] = time.perf_counter) -> float:
