@@ -94,11 +94,12 @@ def _downloads(run: Run, models: Sequence[str]) -> list[str]:
 
 def describe(run: Run, numbers: Sequence[str], again: Sequence[str] = ()) -> str:
     """`again` names the stages that `--redo` would delete first."""
-    lines, needs = [], dict[str, float]()
+    lines, needs, shown = [], dict[str, float](), set[str]()
     listed = {run.locate(name) for number in numbers for name in made_by(run, number)}  # arms may share these
     for number in numbers:
         lines.append(notebooks()[number].stem)
-        for name in made_by(run, number):
+        for name in (name for name in made_by(run, number) if name not in shown):  # several may make the checker
+            shown.add(name)
             state, models = "to do" if name in again else _state(run, name), models_of(run, name)
             memory = _memory(run, name) if models and state == "to do" else None
             names = f" ({', '.join(model.split('/')[-1] for model in models)})" if models else ""

@@ -32,6 +32,19 @@ def garbled(reply: str, evidence: str = "") -> bool:
     return bool(_STUTTER.search(fold(reply))) or not all(zipf_frequency(word, "en") for word in words)
 
 
+def faults(samples: pd.DataFrame) -> np.ndarray:
+    """For each reply, how many of these it does: repeat its post, garble a word, and stop in mid-sentence."""
+    texts = samples.reindex(columns=["hate_speech", "reply", "evidence"], fill_value="").to_numpy()
+    return np.array(
+        [
+            (repeated_share(post, reply) > MOST_REPEATED)
+            + garbled(reply, evidence)
+            + (not reply.endswith(SENTENCE_ENDS))
+            for post, reply, evidence in texts
+        ]
+    )
+
+
 def sample_replies(
     model: Prefixed, posts: pd.DataFrame, rules: Generation, plan: Selection, steer: Steer | None = None
 ) -> pd.DataFrame:
@@ -68,13 +81,7 @@ class Chooser:
             },
             index=samples.index,
         )
-        faults = [
-            (repeated_share(post, reply) > MOST_REPEATED)
-            + garbled(reply, evidence)
-            + (not reply.endswith(SENTENCE_ENDS))
-            for post, reply, evidence in zip(posts, replies, samples.get("evidence", [""] * len(posts)), strict=True)
-        ]
-        score = sum(getattr(plan, name) * terms[name] for name in terms) - FAULT * np.array(faults)
+        score = sum(getattr(plan, name) * terms[name] for name in terms) - FAULT * faults(samples)
         return samples.assign(**terms, score=score)
 
 
@@ -88,14 +95,15 @@ def rechecked(
 ) -> pd.DataFrame:
     """`Chooser.scored` samples with their `final` score, which also asks the checker whether each is `sound`.
 
-    A post gets another round of samples for as long as none of its own has both the tone and the checker's trust.
+    A post gets another round of samples until one of its own has the tone, the checker's trust and no fault.
+    In `final`, the `plan`'s weights for conformity and likelihood replace the chooser's.
     """
     waiting, rounds = np.arange(len(posts)), list[pd.DataFrame]()
     while len(waiting) and len(rounds) < plan.rounds:
         new = chooser.scored(sample_replies(model, posts.iloc[waiting], rules, chooser.plan))
         sound = checker.probabilities(new["reply"].tolist(), new["hate_speech"].tolist(), padded=True)["sound"]
         rounds.append(new := new.assign(row=waiting[new["row"]], sound=sound))
-        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (new["score"] > -FAULT)
+        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (faults(new) == 0)
         waiting = np.setdiff1d(waiting, new.loc[good, "row"])
     every = pd.concat(rounds, ignore_index=True)
     more = sum((getattr(plan, n) - getattr(chooser.plan, n)) * every[n] for n in ("conformity", "likelihood"))
