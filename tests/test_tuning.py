@@ -77,6 +77,7 @@ def test_the_wording_that_does_best_on_development_rows_answers_the_test(tmp_pat
     assert seen[0] == seen[2] == set(Corpora("sample").hippro_posts("dev")["id"][:2])
     listed = baselines.trials(run, wordings.TRIALS)
     assert listed[["rouge1", "kept"]].to_numpy().tolist() == [[0, False], [1, True], [0, False]]
+    assert [wordings.kept_wording(run, name) for name in (stage, "replies/hippro/flan-few")] == [1, 0]
 
 
 @pytest.mark.parametrize("wording", range(3))

@@ -25,6 +25,7 @@ from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.search import searched
 from counterspeech.recipes.raucg import langevin_solver, writer
+from counterspeech.recipes.wordings import kept_wording
 from counterspeech.runs import Run
 from counterspeech.stages import study_of
 
@@ -93,7 +94,8 @@ class Drafter:
         settings = self.settings
         if self.system not in OURS:
             baselines = Baselines(self.run, Corpora(**dict(settings.data)))
-            return baselines.system(study_of(REPLIES[self.system].name), self.system)
+            stage = REPLIES[self.system].name
+            return baselines.system(study_of(stage), self.system, kept_wording(self.run, stage))
         if takes_tone(self.system):
             return replier(self._prefixed, settings.hippro.generation)
         return langevin_solver(self.run)

@@ -35,3 +35,9 @@ def search_wording(run: Run, system: Callable[[int], System], out: Path) -> int:
     best = int((score := table.mean(axis=1)).idxmax())
     write_csv(table.assign(score=score, kept=table.index == best).reset_index(), out / TRIALS)
     return best
+
+
+def kept_wording(run: Run, stage: str) -> int:
+    """The wording that the search kept for a stage of replies. It is the first, if there was no search."""
+    path = run.locate(stage) / TRIALS
+    return int(pd.read_csv(path).query("kept")["wording"].item()) if path.is_file() else 0
