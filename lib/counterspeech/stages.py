@@ -146,6 +146,11 @@ def curve_of(settings: Settings) -> dict[str, int]:
     return {f"raucg-exact:{steps}-steps": steps for steps in settings.exact.curve}
 
 
+def on_curve(system: str) -> bool:
+    """Whether `curve_of` gives this name, under any settings."""
+    return bool(re.fullmatch(r"raucg-exact:\d+-steps", system))
+
+
 def _on_training_rows(stage: Stage) -> Stage:
     """Mark a stage that learns from, or shows examples of, the training rows of HiPPrO's study."""
     uses = re.match(r"selector|tuned/hippro/(?!hipo)|replies/hippro/(gps|\w+-few|\w+-retrieval)", stage.name)

@@ -19,6 +19,7 @@ from counterspeech.evaluation.scoring import COLUMN_OPTION, Scorer, read_replies
 from counterspeech.evaluation.summary import DIVERSITY, comparison_table, describe_work, systems_of, with_interval
 from counterspeech.models.generation import System, answers_of
 from counterspeech.runs import Run
+from counterspeech.stages import on_curve
 
 PUBLISHED, SPLITS = "published", ("test", "dev")
 # study -> what its systems may read
@@ -165,6 +166,8 @@ def run_benchmark(
     if study not in ("", found):
         raise UserError(f"These replies answer the posts of {found}, not of {study}.")
     theirs, rivals = read_results(folder, found if split == "test" else "")
+    rivals = rivals.drop(list(filter(on_curve, rivals.index)))  # those repeat one system, on a few posts
+    theirs = theirs[theirs["system"].isin(rivals.index)]
     names = rows["system"].replace("", name) if "system" in rows else pd.Series(name, rows.index)
     rows, notes = _matched(rows.assign(system=names.mask(names.isin(rivals.index), names + " (yours)")), asked)
 
