@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from drafts import draft, hateful_posts, peak
+from drafts import draft, hateful_posts
+from memory import peak
 
 from counterspeech import launch, respond
 from counterspeech.data.corpora import Corpora

@@ -7,11 +7,11 @@ python benchmarks/drafts.py gate             decide anew which harmless and Dyna
 """
 
 import json
-import resource
 import sys
 import time
 
 import pandas as pd
+from memory import peak
 from statsmodels.stats.proportion import proportion_confint
 
 from counterspeech import launch, respond, score
@@ -34,10 +34,6 @@ def hateful_posts(corpora):
     return pd.concat(
         [part[["post", "hate_speech"]].assign(kind=kind) for kind, part in parts.items()], ignore_index=True
     )
-
-
-def peak():
-    return f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def saved():

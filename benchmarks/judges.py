@@ -3,9 +3,10 @@
 Both score the same human replies to HiPPrO's test posts, in one process, once their models are loaded.
 """
 
-import resource
 import sys
 import time
+
+from memory import peak
 
 from counterspeech.data.corpora import Corpora
 from counterspeech.evaluation.scoring import Scorer
@@ -22,5 +23,4 @@ def seconds(*metrics: str) -> float:
 
 
 sroc, both = seconds("sroc"), seconds("sound", "specific")
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-print(f"CPU seconds a reply: SROC {sroc:.3f}, both {both:.3f}: {both / sroc:.1f} times. Peak: {peak:.1f} GB")
+print(f"CPU seconds a reply: SROC {sroc:.3f}, both {both:.3f}: {both / sroc:.1f} times; {peak()}")

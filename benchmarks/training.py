@@ -3,10 +3,11 @@
 It trains a strategy prefix for two steps, on the training rows whose posts and replies are longest.
 """
 
-import resource
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from memory import peak
 
 from counterspeech.data.corpora import Corpora
 from counterspeech.hippro.training import new_prefix, train_prefix
@@ -20,5 +21,4 @@ longest["hate_speech"] = max(train["hate_speech"], key=len)
 model = new_prefix(name, hippro.prefix_tokens, hippro.max_input_tokens, hippro.max_reply_tokens, longest, 0)
 with TemporaryDirectory() as folder:
     train_prefix(model, longest, longest.head(2), plan, 0, Path(folder))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-print(f"{name}, in {fast_dtype()}: a peak of {peak:.1f} GB")
+print(f"{name}, in {fast_dtype()}: {peak()}")
