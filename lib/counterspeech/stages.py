@@ -171,10 +171,8 @@ def stages_of(settings: Settings) -> dict[str, Stage]:
     if settings.hippro.recheck.soundness:
         chosen = STAGES["replies/hippro/hippro-select"]
         more.append(replace(chosen, reads=(*chosen.reads, "hippro.recheck"), needs=(*chosen.needs, "checker")))
-    if settings.retrieval.min_sound:  # the checker is then needed, and made, before its usual notebook
-        more += [replace(STAGES["evidence"], needs=("index", "checker")), replace(STAGES["checker"], notebook="03")]
-    elif "instruct" in settings.run.systems or (settings.run.slow and not settings.run.systems):
-        more.append(replace(STAGES["checker"], notebook="08"))
+    if settings.retrieval.min_sound:
+        more.append(replace(STAGES["evidence"], needs=("index", "checker")))
     if len({stage.name for stage in more}) < len(more):
         raise UserError("Two of the baselines' further models have the same name after their last slash. Drop one.")
     return STAGES | {stage.name: _on_training_rows(stage) for stage in more}
