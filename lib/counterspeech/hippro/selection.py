@@ -62,7 +62,7 @@ class Chooser:
         self.selector, self.screen, self.encoder, self.plan = selector, screen, encoder, plan
 
     def scored(self, samples: pd.DataFrame) -> pd.DataFrame:
-        """The samples with their terms and their `score`, of which more is better."""
+        """The samples with their terms, their count of `faults` and their `score`, of which more is better."""
         replies, posts, plan = samples["reply"].tolist(), samples["hate_speech"].tolist(), self.plan
         probabilities = self.selector.probabilities(replies, padded=True)
 
@@ -81,13 +81,13 @@ class Chooser:
             },
             index=samples.index,
         )
-        score = sum(getattr(plan, name) * terms[name] for name in terms) - FAULT * faults(samples)
-        return samples.assign(**terms, score=score)
+        merit, count = sum(getattr(plan, name) * terms[name] for name in terms), faults(samples)
+        return samples.assign(**terms, faults=count, score=merit - FAULT * count)
 
 
-def best_of(scored: pd.DataFrame, samples: int) -> pd.DataFrame:
+def best_of(scored: pd.DataFrame, samples: int, by: str = "score") -> pd.DataFrame:
     """Each row's best reply among its first `samples`."""
-    return scored.loc[scored.groupby("row").head(samples).groupby("row")["score"].idxmax()]
+    return scored.loc[scored.groupby("row").head(samples).groupby("row")[by].idxmax()]
 
 
 def rechecked(
@@ -95,7 +95,7 @@ def rechecked(
 ) -> pd.DataFrame:
     """`Chooser.scored` samples with their `final` score, which also asks the checker whether each is `sound`.
 
-    A post gets another round of samples until one of its own has the tone, the checker's trust and no fault.
+    A post gets another round of samples until one of its own has the tone, is likely sound and has no fault.
     In `final`, the `plan`'s weights for conformity and likelihood replace the chooser's.
     """
     waiting, rounds = np.arange(len(posts)), list[pd.DataFrame]()
@@ -103,7 +103,7 @@ def rechecked(
         new = chooser.scored(sample_replies(model, posts.iloc[waiting], rules, chooser.plan))
         sound = checker.probabilities(new["reply"].tolist(), new["hate_speech"].tolist(), padded=True)["sound"]
         rounds.append(new := new.assign(row=waiting[new["row"]], sound=sound))
-        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (faults(new) == 0)
+        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (new["faults"] == 0)
         waiting = np.setdiff1d(waiting, new.loc[good, "row"])
     every = pd.concat(rounds, ignore_index=True)
     more = sum((getattr(plan, n) - getattr(chooser.plan, n)) * every[n] for n in ("conformity", "likelihood"))
@@ -120,7 +120,7 @@ def selecting_system(
             scored, by = chooser.scored(sample_replies(model, posts, rules, chooser.plan)), "score"
         else:
             scored, by = rechecked(model, chooser, checker, posts, rules, plan), "final"
-        best = scored.loc[scored.groupby("row")[by].idxmax(), ["reply", "cut"]].to_dict("records")
+        best = best_of(scored, len(scored), by)[["reply", "cut"]].to_dict("records")
         every = [own.filter(["reply", "score", "final"]).to_dict("records") for _, own in scored.groupby("row")]
         return [answer | {"samples": own} for answer, own in zip(best, every, strict=True)]
 
