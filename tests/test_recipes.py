@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
-from counterspeech import hippro, pipeline, raucg
+from counterspeech import hippro, manifest, pipeline, raucg
 from counterspeech.ablations.arms import every_arm
 from counterspeech.ablations.making import Maker
 from counterspeech.baselines import prompts, writer
@@ -27,6 +27,7 @@ from counterspeech.raucg.energy import TERMS, Energy, Term
 from counterspeech.raucg.langevin import langevin_system, reply_energy
 from counterspeech.raucg.tuned import sample_chains, tuned_system
 from counterspeech.recipes import raucg as recipes
+from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs import Run
 from counterspeech.settings import Generation, load_settings
 
@@ -147,3 +148,20 @@ def test_notebook_11_never_takes_published_scores_for_an_arm_that_was_asked_for(
     assert made == ["replies/raucg/raucg-langevin"]
     assert "zero-steps" not in {name for _, name in space["scores"]}
     assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) == 41
+
+
+def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, monkeypatch):
+    build = recipe_of(Run("demo", tmp_path), "prefix-emotion")
+    before = code_of(build)
+    monkeypatch.setattr("counterspeech.recipes.rates._trial", lambda *_: 0.0)
+    assert code_of(build) != before
+
+
+def test_the_manifest_keeps_the_model_of_an_arm_that_the_profile_does_not_name(tmp_path):
+    run, large = Run("demo", tmp_path), "google/flan-t5-large"
+    [arm] = [arm for arm in every_arm(run) if arm.name == "large-flat"]
+    listed = []
+    for own in (run, arm.within(run), run):
+        own.record()
+        listed.append(large in manifest.read(tmp_path)["models"])
+    assert listed == [False, True, True]

@@ -30,6 +30,11 @@ def _followed(module: str) -> bool:
     return module.partition(".")[0] not in sys.stdlib_module_names and "-packages" not in file
 
 
+def _is_ours(wrapper: Any) -> bool:
+    """Whether a decorator's own code is followed too. `functools.wraps` hides its module, but not its globals."""
+    return isinstance(wrapper, FunctionType) and _followed(wrapper.__globals__["__name__"])
+
+
 @cache
 def _steps(code: CodeType) -> list[tuple[str, Any]]:
     """Each instruction and its argument, with those of any function inside."""
@@ -73,7 +78,7 @@ def code_of(*roots: Any) -> dict[str, str]:
         for kind, names in _INSIDE.items():
             if isinstance(value, kind):
                 return describe([getattr(value, name) for name in names])
-        if callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
+        if callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__") and not _is_ours(value):
             return describe(value.__wrapped__)
         definition: Any = value if isinstance(value, type | FunctionType) else type(value)
         if definition not in seen and _followed(module := definition.__module__ or "builtins"):

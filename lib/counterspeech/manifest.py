@@ -69,10 +69,19 @@ def _revision(model: str) -> str | None:
 
 
 def write(
-    folder: Path, profile: str, overrides: Mapping[str, Any], settings: Settings, shipped: Sequence[str] = ()
+    folder: Path,
+    profile: str,
+    overrides: Mapping[str, Any],
+    settings: Settings,
+    shipped: Sequence[str] = (),
+    more_models: Sequence[str] = (),
 ) -> None:
-    """`shipped` names the stages whose weights the run takes from the project."""
-    values = fingerprints(settings)
+    """`shipped` names the stages whose weights the run takes from the project, and `more_models` an arm's models.
+
+    A model that the folder has used before stays listed, as the stages that it made are still there.
+    """
+    values, before = fingerprints(settings), _parsed(folder)
+    models = before.get("models", {}) | {name: _revision(name) for name in [*model_names(settings), *more_models]}
     data = {name: values[name] for name in DATA}
     if settings.data.source == "real":
         pins = (PACKAGE / "data" / "downloads.csv").read_text(encoding="utf-8").split()[1:]
@@ -82,7 +91,7 @@ def write(
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"gpus": gpus, "cpu": dict(torch.cpu.get_capabilities()).get("cpu_name")}
     else:
-        hardware = _parsed(folder).get("hardware", {}) | hardware
+        hardware = before.get("hardware", {}) | hardware
     record = {
         "format": FORMAT,
         "profile": profile,
@@ -90,7 +99,7 @@ def write(
         "settings": settings.flat(),
         "shipped": list(shipped),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-        "models": {name: _revision(name) for name in model_names(settings)},
+        "models": models,
         "data": data,
         "hardware": hardware,
     }

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import cache, cached_property
@@ -369,11 +369,11 @@ class Run:
                 * (not isinstance(self, Variant))
             )
 
-    def record(self) -> None:
+    def record(self, more_models: Sequence[str] = ()) -> None:
         """Note in the manifest that these are the folder's latest settings."""
         if launch.rank() == 0 and not self.is_saved:
             shipped = [name for name in self.departures if self.shipped(name)]
-            manifest.write(self.folder, self.profile, self.overrides, self.settings, shipped)
+            manifest.write(self.folder, self.profile, self.overrides, self.settings, shipped, more_models)
 
     def _seal(self, partial: Path, seconds: float) -> None:
         shutil.rmtree(partial / "scratch", ignore_errors=True)
@@ -411,5 +411,5 @@ class Variant(Run):
     def need(self, name: str, *, quiet: bool = True) -> Path:
         return self.parent.need(name, quiet=quiet) if name in self.inherited else super().need(name, quiet=quiet)
 
-    def record(self) -> None:
-        self.parent.record()
+    def record(self, more_models: Sequence[str] = ()) -> None:
+        self.parent.record([*more_models, *manifest.model_names(self.settings)])
