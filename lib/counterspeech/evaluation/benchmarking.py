@@ -14,12 +14,11 @@ from counterspeech.data.text import text_key
 from counterspeech.errors import UserError, unknown
 from counterspeech.evaluation import provenance
 from counterspeech.evaluation.leaderboard import Leaderboard
-from counterspeech.evaluation.results import DIGITS, METRICS, read_results, results_of
+from counterspeech.evaluation.results import DIGITS, METRICS, read_rivals, results_of
 from counterspeech.evaluation.scoring import COLUMN_OPTION, Scorer, read_replies
 from counterspeech.evaluation.summary import DIVERSITY, comparison_table, describe_work, systems_of, with_interval
 from counterspeech.models.generation import System, answers_of
 from counterspeech.runs import Run
-from counterspeech.stages import on_curve
 
 PUBLISHED, SPLITS = "published", ("test", "dev")
 # study -> what its systems may read
@@ -165,9 +164,7 @@ def run_benchmark(
     found, split, asked = _found(rows["id"], corpora_of(against))
     if study not in ("", found):
         raise UserError(f"These replies answer the posts of {found}, not of {study}.")
-    theirs, rivals = read_results(folder, found if split == "test" else "")
-    rivals = rivals.drop(list(filter(on_curve, rivals.index)))  # those repeat one system, on a few posts
-    theirs = theirs[theirs["system"].isin(rivals.index)]
+    theirs, rivals = read_rivals(folder, found if split == "test" else "")
     names = rows["system"].replace("", name) if "system" in rows else pd.Series(name, rows.index)
     rows, notes = _matched(rows.assign(system=names.mask(names.isin(rivals.index), names + " (yours)")), asked)
 

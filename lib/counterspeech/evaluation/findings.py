@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from counterspeech.evaluation.results import measured, read_results, read_systems
+from counterspeech.evaluation.results import measured, read_rivals, read_systems
 from counterspeech.evaluation.scoring import LOWER_IS_BETTER
 from counterspeech.evaluation.statistics import compare, compare_shares, significant
 from counterspeech.evaluation.summary import with_interval
@@ -115,7 +115,7 @@ class Findings:
 
     def __init__(self, folder: Path, resamples: int = 2000) -> None:
         self.folder, self.resamples, self.summary = folder, resamples, pd.read_csv(folder / "summary.csv")
-        self.scores = cache(lambda study: read_results(folder, study)[0])
+        self.scores = cache(lambda study: read_rivals(folder, study)[0])
         self.tests = cache(self._tests)
 
     def has(self, table: str) -> bool:

@@ -18,7 +18,7 @@ from counterspeech.evaluation.statistics import significant, summarise
 from counterspeech.evaluation.summary import DIVERSITY, with_interval
 from counterspeech.files import PAPER, RESULTS, atomic
 from counterspeech.models.generation import read_rows
-from counterspeech.stages import file_name, system_of
+from counterspeech.stages import file_name, on_curve, system_of
 
 DIGITS = "%.5g"
 # study -> the columns of the paper's main table, then those that we add
@@ -127,6 +127,13 @@ def read_results(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     systems = read_systems(folder)
     systems = systems[systems["study"] == study].set_index("system")
     return provenance.joined({system: read_scores(folder, study, system) for system in systems.index}, systems)
+
+
+def read_rivals(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`read_results` without the sampler's curve, whose rows repeat one system on a few posts."""
+    scores, systems = read_results(folder, study)
+    curve = list(filter(on_curve, systems.index))
+    return scores[~scores["system"].isin(curve)], systems.drop(curve)
 
 
 def measured(scores: pd.DataFrame, study: str) -> list[str]:
