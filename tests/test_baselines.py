@@ -213,6 +213,15 @@ def test_greedy_replies_are_those_of_transformers(model, tokens):
     assert len({len(reply) for reply in ours}) > 1
 
 
+def test_a_stage_with_several_rows_keeps_them_all_or_replaces_them_all(tmp_path):
+    zero, few = "replies/hippro/flan-zero", "replies/hippro/flan-few"
+    first, later = Run("cpu", tmp_path / "first"), Run("cpu", tmp_path / "later")
+    (tmp_path / "tried.csv").write_text("stage,key\n")
+    with_shipped(first, "tried.csv", dict.fromkeys((zero, few), pd.DataFrame({"loss": [1.5, None]})), tmp_path)
+    table = with_shipped(later, "tried.csv", {few: pd.DataFrame({"loss": [3.0]})}, first.folder / "baselines")
+    assert list(table["loss"].fillna(-1).items()) == [(zero, 1.5), (zero, -1), (few, 3)]
+
+
 def test_a_shipped_row_stands_in_only_under_its_own_settings(tmp_path):
     greedy, beam, t0 = (f"replies/raucg/{name}" for name in ("gpt2-greedy", "gpt2-beam", "t0-beam"))
     first = Run("cpu", tmp_path / "first")

@@ -8,12 +8,13 @@ from conftest import PROFILE
 from counterspeech.baselines import prompts
 from counterspeech.baselines.systems import Baselines
 from counterspeech.data.corpora import Corpora
-from counterspeech.errors import Diverged
+from counterspeech.errors import Diverged, UserError
 from counterspeech.models.generation import read_rows
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.recipes import baselines, hippro, wordings
 from counterspeech.recipes.rates import TRIALS
 from counterspeech.runs import Run
+from counterspeech.settings import load_settings
 
 SHORT = {"hippro.train_rows": 4, "hippro.strategy.epochs": 2.0, "hippro.strategy.checks": 1}
 
@@ -78,6 +79,12 @@ def test_the_wording_that_does_best_on_development_rows_answers_the_test(tmp_pat
     listed = baselines.trials(run, wordings.TRIALS)
     assert listed[["rouge1", "kept"]].to_numpy().tolist() == [[0, False], [1, True], [0, False]]
     assert [wordings.kept_wording(run, name) for name in (stage, "replies/hippro/flan-few")] == [1, 0]
+
+
+def test_a_search_may_try_every_wording_and_no_more():
+    load_settings("cpu", {"baselines.wordings": len(prompts.REQUESTS)})
+    with pytest.raises(UserError, match=r"baselines\.wordings"):
+        load_settings("cpu", {"baselines.wordings": len(prompts.REQUESTS) + 1})
 
 
 @pytest.mark.parametrize("wording", range(3))

@@ -1,7 +1,7 @@
 """From a baseline's name to the system that answers posts, for notebook 08, the ablations and `respond` alike."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import pandas as pd
 import torch
@@ -32,6 +32,7 @@ class Baselines:
     def __init__(self, run: Run, corpora: Corpora) -> None:
         self.run, self.corpora, self.settings, self.plans = run, corpora, run.settings, run.settings.baselines
         self.rules = {"raucg": self.plans.generation, "hippro": self.settings.hippro.generation}
+        self._writer = lru_cache(maxsize=1)(Writer)  # a search for a wording asks for one model several times
 
     @cached_property
     def encoder(self) -> SentenceEncoder:
@@ -59,7 +60,7 @@ class Baselines:
             limits = self.settings.llm.model_dump(include={"timeout", "retries", "concurrency", "max_tokens"})
             return served(self.plans.chat.endpoint, model, prompter, self.run.folder / "llm-cache", **limits)
         unforced = {} if self.plans.force_length else {"long_tokens": 0}
-        return prompted(Writer(model), prompter, self._rules(study).model_copy(update=unforced))
+        return prompted(self._writer(model), prompter, self._rules(study).model_copy(update=unforced))
 
     def _rules(self, study: str) -> Generation:
         return self.rules[study] if self.plans.ban_echo else self.rules[study].model_copy(update={"no_echo": 0})

@@ -14,6 +14,7 @@ from counterspeech.baselines.tuning import new_writer, tune
 from counterspeech.baselines.vae import train_vae
 from counterspeech.baselines.writer import Writer
 from counterspeech.data.corpora import Corpora
+from counterspeech.evaluation.records import with_shipped
 from counterspeech.files import write_json
 from counterspeech.hippro.replying import replier
 from counterspeech.models.classifier import Classifier
@@ -103,7 +104,6 @@ def coarl_reinforce(run: Run, out: Path) -> None:
 
 
 def trials(run: Run, file: str) -> pd.DataFrame:
-    """The candidates that the run's baselines tried: `rates.TRIALS` or `wordings.TRIALS`, under each stage's name."""
+    """The candidates that each baseline tried, in this run or as published: `rates.TRIALS` or `wordings.TRIALS`."""
     found = {name: folder / file for name, folder in run.finished().items() if run.stages[name].notebook == "08"}
-    tables = [pd.read_csv(path).assign(stage=name) for name, path in found.items() if path.is_file()]
-    return pd.concat(tables).set_index("stage") if tables else pd.DataFrame()
+    return with_shipped(run, file, {name: pd.read_csv(path) for name, path in found.items() if path.is_file()})

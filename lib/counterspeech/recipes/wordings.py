@@ -7,6 +7,7 @@ import pandas as pd
 
 from counterspeech.data.splits import first_rows
 from counterspeech.evaluation.lexical import rouge
+from counterspeech.evaluation.records import shipped_rows
 from counterspeech.evaluation.results import write_csv
 from counterspeech.hippro.conformity import WordCounts
 from counterspeech.models.generation import System, generate
@@ -38,6 +39,7 @@ def search_wording(run: Run, system: Callable[[int], System], out: Path) -> int:
 
 
 def kept_wording(run: Run, stage: str) -> int:
-    """The wording that the search kept for a stage of replies. It is the first, if there was no search."""
+    """The wording that the run's search kept for a stage of replies, or else the published search, or the first."""
     path = run.locate(stage) / TRIALS
-    return int(pd.read_csv(path).query("kept")["wording"].item()) if path.is_file() else 0
+    trials = pd.read_csv(path) if path.is_file() else shipped_rows(run, TRIALS).get(stage)
+    return 0 if trials is None else int(trials.query("kept")["wording"].item())
