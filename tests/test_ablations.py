@@ -4,6 +4,7 @@ import torch
 
 from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
 from counterspeech.ablations.repeats import by_seed
+from counterspeech.ablations.sizes import by_size
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError
@@ -134,6 +135,25 @@ def test_seeds_are_compared_one_by_one_and_then_together():
     assert tests.to_dict() == pytest.approx({"seed 0": 0.4, "seed 1": -0.1, "all seeds": 0.15}, abs=1e-6)
     assert by_seed(long, "a", "c", ["sroc"], 100)["system"].tolist() == ["seed 0"]
     assert by_seed(long, "a", "d", ["sroc"], 100).empty
+
+
+def test_each_size_has_its_own_scores_and_differences_beside_the_paper_s(tmp_path):
+    def matched(size, **levels):
+        arms = {f"{size}-{name.replace('_', '-')}": level for name, level in levels.items()}
+        scores = {name: table.rename(columns={"sroc": "sc"}) for name, table in scores_of(**arms).items()}
+        save(tmp_path, f"hippro-matched-{size}", scores)
+
+    save(tmp_path, "raucg", scores_of(a=0.5))
+    assert by_size(tmp_path, ["sc"], 100).empty
+    matched("small", stacked=0.5, flat=0.6)
+    matched("base", stacked=0.9, flat=0.5, stacked_seed1=0.7, flat_seed1=0.7, orpo=0.8)
+    means = by_size(tmp_path, ["sc", "ec"], 100).set_index(["size", "line"])["mean"]
+    assert means["small"].to_dict() == pytest.approx(
+        {"stacked": 0.5, "flat": 0.6, "stacked minus flat": -0.1}, abs=1e-4
+    )
+    on_base = {"stacked": 0.8, "flat": 0.6, "orpo": 0.8, "stacked minus flat": 0.2, "orpo minus stacked": -0.1}
+    assert means["base"].to_dict() == pytest.approx(on_base, abs=1e-4)  # ORPO has only the first seed
+    assert means["XXL", "stacked minus flat"] == pytest.approx(0.928 - 0.470)
 
 
 def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):

@@ -97,6 +97,16 @@ def test_raucg_s_claims_go_to_the_paper_s_own_sampler_where_a_run_has_it(tmp_pat
     assert "raucg-exact" not in set(verdicts.query("paper == 'ours'")["system"])
 
 
+@pytest.mark.parametrize(("seeds", "lead"), [(["", "-seed1"], 0.0), (["", "-seed1", "-seed2"], 0.3)])
+def test_the_hierarchy_is_judged_on_the_matched_arms_once_every_seed_has_run(tmp_path, seeds, lead):
+    small = {arm + seed: (0.5, 0.1) for arm in ("stacked", "flat") for seed in ("", "-seed1", "-seed2")}
+    findings(tmp_path, "hippro-prefixes", "sc", **small)
+    arms = {"base-stacked": (0.8, 0.1), "base-flat": (0.5, 0)}
+    ours = findings(tmp_path, "hippro-matched-base", "sc", **{arm + seed: arms[arm] for arm in arms for seed in seeds})
+    row, _ = verdict_on("Two stacked prefixes follow the strategy more often than one flat prefix", ours)
+    assert (row["lead"], row["the paper"]) == (pytest.approx(lead), "+0.458")
+
+
 def test_less_toxicity_is_a_lead_whichever_system_the_table_is_built_on(tmp_path):
     ours = findings(tmp_path, "hippro", "toxicity", hippro=(0.2, 0.1), hipo=(0.3, 0))
     ahead, behind = (ours.judge("hippro", a, [b], "toxicity") for a, b in (("hippro", "hipo"), ("hipo", "hippro")))

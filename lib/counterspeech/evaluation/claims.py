@@ -92,7 +92,12 @@ def read_claims() -> list[Claim]:
 
 
 def preferred(claim: Claim, ours: Findings) -> Claim:
-    """A paper's claim, moved to our most faithful version of its method if the results have that."""
+    """A paper's claim, moved to our fairest test or most faithful version of its method, if the results have that."""
+    study, arms = _file()["matched"]["study"], _file()["matched"]["arms"]
+    if claim.seeds and {claim.system, *claim.rivals} <= set(arms):
+        system, *rivals = matched = [arms[name] for name in (claim.system, *claim.rivals)]
+        if all(ours.ran(study, name + seed) for name in matched for seed in claim.seeds):
+            return replace(claim, study=study, system=system, rivals=rivals)
     other = _file()["preferred"].get(claim.system, {})
     if claim.study == claim.paper.lower() == other.get("study") and ours.ran(claim.study, other["system"]):
         return replace(claim, paper_system=claim.system, **other)

@@ -25,7 +25,7 @@ NOT_SUPPORTED = "not supported"  # contradicted or inconclusive, for the functio
 NO_RUN = "–"
 NEAR_TOP = 0.1  # a score this close to 1 leaves a metric little room to show a lead
 HIT_RATE = "hit_rate"  # notebook 03's table, which is judged as a study with a metric for each k
-REPEATS = rf"-(seed\d+|{'|'.join(WAYS)})$|:(?!\d+-steps$).*"  # other steps are no repeat of a sampler
+REPEATS = rf"-(seed\d+|{'|'.join(WAYS)})$|:.*"
 # The system that notebook 10 or 11 tests against all the others of its table.
 REFERENCES = ("raucg-langevin", "hippro", "all-three", "ssf", "stacked")
 Verdict = tuple[str, str, str]  # our figure, the verdict, and its reason
