@@ -109,6 +109,18 @@ def test_only_the_sampled_ways_depend_on_the_seed(model):
     assert replies["greedy"] != replies["beam"]
 
 
+@pytest.mark.parametrize(("most", "sizes"), [(1000, [3]), (50, [2, 1]), (1, [1, 1, 1])])
+def test_a_cpu_takes_long_batches_in_parts_and_writes_the_same(monkeypatch, most, sizes):
+    writer, seen = Writer(GPT2, dtype=torch.float32), []
+    system, whole = prompted(writer, prompts.continuing("I say that"), RULES), writer.continuations
+    alone = [system(POSTS.iloc[[row]])[0] for row in range(3)]
+    monkeypatch.setattr(writer, "continuations", lambda ids, *rest: seen.append(len(ids)) or whole(ids, *rest))
+    monkeypatch.setattr("counterspeech.baselines.prompting.CPU_TOKENS", most)
+    monkeypatch.setattr("counterspeech.baselines.prompting.device", lambda: torch.device("cpu"))
+    assert (system(POSTS), seen) == (alone, sizes)
+    assert len(set(alone)) > 1
+
+
 @pytest.mark.parametrize("model", [GPT2, T5, CHAT])
 def test_control_tokens_in_a_post_stay_text(model):
     writer = Writer(model)

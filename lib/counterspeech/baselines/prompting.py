@@ -1,8 +1,10 @@
 """The one way from prompts to replies, for a model here or behind an endpoint."""
 
+import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from counterspeech.baselines.prompts import Prompter
@@ -10,10 +12,12 @@ from counterspeech.baselines.writer import Writer
 from counterspeech.data.text import sentences
 from counterspeech.models.endpoint import ask_endpoint
 from counterspeech.models.generation import System
+from counterspeech.models.loading import device
 from counterspeech.settings import Generation, Ways
 
 FEWEST_TOKENS = 6  # left to itself, a model that was never tuned often stops at once
 ALIKE_TOKENS = 100  # prompts are read in groups of this range of lengths, which bounds their padding
+CPU_TOKENS = 20_000  # the most that a CPU reads and writes at once, which bounds the memory for keys and values
 
 
 def options(way: str, ways: Ways) -> dict[str, Any]:
@@ -31,15 +35,25 @@ def tidy(text: str) -> str:
     return " ".join(parts[:-1] if cut else parts)
 
 
+def _parts(inputs: pd.Series, new_tokens: int) -> list[pd.Series]:
+    """Even parts of about `CPU_TOKENS` at most. A GPU takes the whole batch, whose size is a setting."""
+    lengths = inputs.map(len)
+    count = math.ceil(len(inputs) * (lengths.max() + new_tokens) / CPU_TOKENS)
+    if count == 1 or device().type != "cpu":
+        return [inputs]
+    return [inputs[rows] for rows in np.array_split(lengths.sort_values(kind="stable").index, min(count, len(inputs)))]
+
+
 def prompted(writer: Writer, prompter: Prompter, rules: Generation, **way: Any) -> System:
     """A system for `generate`. `way` comes from `options`."""
 
     def reply(posts: pd.DataFrame) -> list[str]:
         inputs, replies = pd.Series(writer.encode(prompter(posts))), dict[int, str]()
         shortest = [max(FEWEST_TOKENS, rules.shortest(name)) for name in posts.get("strategy", [""] * len(posts))]
-        for (least, _), own in inputs.groupby([pd.Series(shortest), inputs.map(len) // ALIKE_TOKENS]):
-            written = writer.continuations(own.tolist(), rules, least, **way)
-            replies |= dict(zip(own.index, writer.texts(written), strict=True))
+        for (least, _), alike in inputs.groupby([pd.Series(shortest), inputs.map(len) // ALIKE_TOKENS]):
+            for own in _parts(alike, rules.max_new_tokens):
+                written = writer.continuations(own.tolist(), rules, least, **way)
+                replies |= dict(zip(own.index, writer.texts(written), strict=True))
         return [tidy(replies[row]) for row in inputs.index]
 
     return reply
