@@ -107,6 +107,23 @@ def test_the_hierarchy_is_judged_on_the_matched_arms_once_every_seed_has_run(tmp
     assert (row["lead"], row["the paper"]) == (pytest.approx(lead), "+0.458")
 
 
+@pytest.mark.parametrize(
+    ("profile", "arm", "verdict", "lead"),
+    [
+        ("cpu", "no-bans", "confounded", 0.4),
+        ("cpu", "no-forced-length", "supported", 0.2),
+        ("paper", "no-forced-length", "supported", 0.4),
+    ],
+)
+def test_rivals_that_may_stop_early_meet_a_hippro_that_may_too(tmp_path, profile, arm, verdict, lead):
+    findings(tmp_path, "hippro-rules", "sc", **{arm: (0.6, 0.1)})
+    rivals = {f"flan-{shots}": (0.4, 0) for shots in ("zero", "few", "retrieval")}
+    ours = findings(tmp_path, "hippro", "sc", hippro=(0.8, 0.1), **rivals)
+    row, _ = verdict_on("More often than its own base model, when that is only prompted", ours, profile)
+    assert (row["verdict"], row["lead"], row["the paper"]) == (verdict, pytest.approx(lead), "+0.538")
+    assert row["model"] == "small"
+
+
 def test_less_toxicity_is_a_lead_whichever_system_the_table_is_built_on(tmp_path):
     ours = findings(tmp_path, "hippro", "toxicity", hippro=(0.2, 0.1), hipo=(0.3, 0))
     ahead, behind = (ours.judge("hippro", a, [b], "toxicity") for a, b in (("hippro", "hipo"), ("hipo", "hippro")))

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -101,6 +101,15 @@ def preferred(claim: Claim, ours: Findings) -> Claim:
     other = _file()["preferred"].get(claim.system, {})
     if claim.study == claim.paper.lower() == other.get("study") and ours.ran(claim.study, other["system"]):
         return replace(claim, paper_system=claim.system, **other)
+    return claim
+
+
+def unconfounded(claim: Claim, ours: Findings, present: Collection[str]) -> Claim:
+    """The claim, moved to an arm that is free of one of the run's `present` confounds, if the results have that arm."""
+    for name in (name for name in claim.confounds if name in present):
+        if (arm := _file()["confounds"][name].get("without")) and ours.ran(**arm):
+            left, study = [other for other in claim.confounds if other != name], f"{arm['study']}+{claim.study}"
+            return replace(claim, study=study, system=arm["system"], paper_system=claim.system, confounds=left)
     return claim
 
 

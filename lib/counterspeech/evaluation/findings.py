@@ -111,11 +111,16 @@ def _of_three(finding: Finding, metric: str, inconclusive: str = NOT_SUPPORTED) 
 
 
 class Findings:
-    """A folder of results. Our systems are compared only with each other: same test rows, same judges."""
+    """A folder of results. Our systems are compared only with each other: same test rows, same judges.
+
+    A `study` such as `hippro-rules+hippro` joins two that have the same test rows.
+    """
 
     def __init__(self, folder: Path, resamples: int = 2000) -> None:
         self.folder, self.resamples, self.summary = folder, resamples, pd.read_csv(folder / "summary.csv")
-        self.scores = cache(lambda study: read_rivals(folder, study)[0])
+        self.scores = cache(
+            lambda study: pd.concat([read_rivals(folder, one)[0] for one in study.split("+")], ignore_index=True)
+        )
         self.tests = cache(self._tests)
 
     def has(self, table: str) -> bool:
@@ -128,7 +133,8 @@ class Findings:
         return not self.summary.query("study == @study and system == @system").empty
 
     def _summary(self, study: str, system: str, metric: str) -> pd.DataFrame:
-        return self.summary.query("study == @study and system == @system and metric == @metric")
+        rows = self.summary[self.summary["study"].isin(study.split("+"))]
+        return rows.query("system == @system and metric == @metric")
 
     def mean(self, study: str, system: str, metric: str) -> str:
         return [*with_interval(self._summary(study, system, metric)), "not run"][0]
@@ -139,7 +145,8 @@ class Findings:
 
     def model(self, study: str, system: str) -> str:
         """The model behind a system, or behind the first of its repeats; empty if it was not run."""
-        rows = read_systems(self.folder).query("study == @study").reindex(columns=["system", "model"], fill_value="")
+        rows = read_systems(self.folder)
+        rows = rows[rows["study"].isin(study.split("+"))].reindex(columns=["system", "model"], fill_value="")
         own = (rows["system"] == system) | (rows["system"].str.replace(REPEATS, "", regex=True) == system)
         return [*rows.loc[own, "model"], ""][0]
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from counterspeech.evaluation.claim_checks import ON_ITS_TABLES, ON_OUR_RESULTS
-from counterspeech.evaluation.claims import OTHER_SCALE, Claim, confounds_of, preferred, read_claims
+from counterspeech.evaluation.claims import OTHER_SCALE, Claim, confounds_of, preferred, read_claims, unconfounded
 from counterspeech.evaluation.findings import CONTRADICTED, NOT_TESTED, SUPPORTED, Finding, Findings, confounded
 from counterspeech.evaluation.summary import with_interval
 from counterspeech.files import PAPER
@@ -53,7 +53,8 @@ def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
     `settings` are those that made the results. They decide which confounds there are.
     """
     confounds = confounds_of(settings).set_index("confound")["says"].to_dict()
-    return pd.DataFrame([_row(preferred(claim, ours), ours, confounds) for claim in read_claims()])
+    claims = [unconfounded(preferred(claim, ours), ours, confounds) for claim in read_claims()]
+    return pd.DataFrame([_row(claim, ours, confounds) for claim in claims])
 
 
 def _sentences(row: Mapping[str, Any]) -> str:
