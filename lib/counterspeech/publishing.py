@@ -82,6 +82,11 @@ def publish_results(run: Run, corpora: Corpora, target: Path = RESULTS, only: Se
         name = about["study"], about["system"]
         systems[name], scores[name] = about, read_scores(source, *name)
         write_replies(rows, passages, replies_path(target, *name))
+    published = {about["key"] for about in systems.values()}
+    for about in (about for about in listed if about["key"] in published):  # an arm may be a main table's row too
+        name = about["study"], about["system"]
+        if systems.get(name, {}).get("key") != about["key"]:
+            systems[name], scores[name] = about, read_scores(source, *name)
     write_results(target, scores, list(systems.values()), {study for study, _ in systems})
     write_summary(target, run.settings.metrics.resamples)
 
