@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import nbformat
 import pandas as pd
@@ -99,6 +100,12 @@ def test_publishing_a_run_replaces_its_own_rows_and_keeps_the_others(sample, tmp
     assert stored["reply"].tolist() == ["Ours.", OMITTED, f"Well: {OMITTED}."]
     assert (stored["evidence"][0], stored["masked"].all()) == (OMITTED, True)
     assert read_replies([path], sample)[0].equals(rows.set_index("id")[["reply", "evidence"]])
+
+    save(run.folder / "results", 1, ("raucg", "b"), ("raucg-retrieval", "b"), ("raucg-retrieval", "unknown"))
+    write_json(run.folder / "stages/scores/raucg/unknown/unknown1/rows.json", rows.to_dict("records"))
+    shutil.rmtree(run.folder / "stages/scores/raucg/b")  # its published scores stood in for the arm of that name
+    publish_results(run, sample, target, only=["11"])
+    assert set(read_systems(target).query("study == 'raucg-retrieval'")["key"]) == {"c0", "b1", "unknown1"}
 
 
 def test_no_committed_reply_holds_a_text_or_a_passage_of_the_corpora(real):
