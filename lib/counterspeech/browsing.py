@@ -49,8 +49,8 @@ def replies(workdir: str | Path = "", study: str = "", systems: Sequence[str] = 
     if others := {own.key: own.study.split("-")[0] for own in listed.itertuples() if own.key not in texts}:
         corpora, published = corpora_of(run or PUBLISHED), read_systems(RESULTS)
         posts = {name: requests(corpora, name).set_index("id") for name in set(others.values())}
-        paths = {own.key: replies_path(RESULTS, own.study, own.system) for own in published.itertuples()}
-        paths = {key: path for key, path in paths.items() if key in others and path.is_file()}
+        named = ((own.key, replies_path(RESULTS, own.study, own.system)) for own in published.itertuples())
+        paths = {key: path for key, path in named if key in others and path.is_file()}  # two rows may share a key
         kept = dict(zip(paths, read_replies(list(paths.values()), corpora), strict=True))
         texts |= {key: posts[name].join(kept[key]) if key in kept else posts[name] for key, name in others.items()}
     tables = []
