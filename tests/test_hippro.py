@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import PROFILE
+from counterspeech import pipeline
 from counterspeech.data.splits import first_rows
 from counterspeech.errors import UserError
 from counterspeech.hippro.preference import odds_ratio_loss, preference_trainer, train_orpo, write_rejected
@@ -21,8 +22,10 @@ from counterspeech.models import training
 from counterspeech.models.generation import read_rows
 from counterspeech.models.loading import device
 from counterspeech.models.prefixes import WEIGHTS, Prefixed
+from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs import Run
 from counterspeech.settings import Generation, Training
+from counterspeech.stages import LARGE
 
 PLAN = Training(epochs=1.0, learning_rate=0.03, batch_size=2, checks=2, patience=2, dev_examples=3)
 
@@ -226,5 +229,28 @@ def test_a_limit_of_zero_means_all_rows(train):
 )
 def test_a_setting_redoes_only_the_stages_that_it_changes(setting, value, redone, tmp_path):
     before, after = (Run(PROFILE, tmp_path, change, borrow=False) for change in ({}, {f"hippro.{setting}": value}))
-    names = [name for name, stage in before.stages.items() if stage.notebook == "07"]
+    names = [name for name, stage in before.stages.items() if stage.notebook == "07" and "large" not in name]
     assert {name.split("/")[-1] for name in names if before.key(name) != after.key(name)} == redone
+
+
+def test_hippro_large_is_hippro_on_its_own_model_and_only_when_named(tmp_path):
+    small = {"hippro.train_rows": 4, "hippro.preference_rows": 4, "hippro.test_rows": 2, "hippro.pair_rows": 0}
+    usual = Run(PROFILE, tmp_path, small, borrow=False)
+    named = Run(PROFILE, tmp_path, small | {"hippro.model": "google/flan-t5-xxl"}, borrow=False)
+    assert named.settings.hippro.large_model == usual.settings.hippro.model
+    for stage, large in LARGE.items():  # first, so that it cannot lean on the usual stages
+        named.make(large, recipe_of(named, large))
+        assert not usual.done(stage)
+    for stage in LARGE:
+        usual.make(stage, recipe_of(usual, stage))
+    one, other = (Prefixed.load(run.need(name)) for run, name in ((named, "large/prefix-orpo"), (usual, "prefix-orpo")))
+    torch.testing.assert_close(dict(one.tables), dict(other.tables), atol=1e-3, rtol=0)
+    assert read_rows(named.need("replies/hippro/hippro-large"))["reply"].str.len().gt(0).tolist() == [True, True]
+    assert named.model_of("replies/hippro/hippro-large") == "google/flan-t5-small"
+
+    assert not {*LARGE.values()} & {*pipeline.made_by(Run("cpu", tmp_path), "07")}
+    asked = Run("cpu", tmp_path, {"run.systems": ["hippro-large"], "run.pretrained": True})
+    assert [name for name in pipeline.made_by(asked, "07") if asked.todo(name) and name != "rejected"] == [
+        *LARGE.values()
+    ]
+    assert pipeline.models_of(asked, "replies/hippro/hippro-large") == ["google/flan-t5-large"]

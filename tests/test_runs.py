@@ -15,7 +15,7 @@ from counterspeech.files import PRETRAINED, atomic
 from counterspeech.models.generation import generate, read_rows
 from counterspeech.runs import Run
 from counterspeech.settings import parse_override
-from counterspeech.stages import STAGES, Stage
+from counterspeech.stages import LARGE, STAGES, Stage
 
 
 def opened(folder, **overrides):
@@ -53,7 +53,8 @@ def changed(tmp_path, name, value):
         ("hippro.generation.max_new_tokens", 9, {"hippro-speed", *HIPPROS_RULES}),
         ("baselines.prefix_bart.tokens", 5, {"tuned/hippro/prefix-bart", "replies/hippro/prefix-bart"}),
         ("baselines.coarl.reinforce.kl_weight", 0.5, {"tuned/hippro/coarl", "replies/hippro/coarl"}),
-        ("hippro.epsilon", 0.2, {"prefix-orpo", *AFTER_ORPO}),
+        ("hippro.epsilon", 0.2, {"prefix-orpo", "large/prefix-orpo", "replies/hippro/hippro-large", *AFTER_ORPO}),
+        ("hippro.large_model", "google/flan-t5-xl", {*LARGE.values()}),
         ("stance.epochs", 9.0, {"stance", "index", "hit-rate", "evidence", "scaling", *SOLVERS, *TRIALS, GROUNDED}),
         ("search.beams", 7, {"replies/raucg/raucg-large", "replies/raucg/writer-plain", *SEARCHES, *TRIALS}),
         ("exact.steps", 7, {EXACT, "speed"}),

@@ -67,7 +67,8 @@ def _steps(run: Run, name: str) -> str:
     if not (plan := _plan(run, name)):
         return ""
     study = "raucg" if "/raucg/" in name else "hippro"
-    limit = settings.hippro.preference_rows if "rejected" in stage.needs else settings.hippro.train_rows
+    on_pairs = any(need.endswith("rejected") for need in stage.needs)
+    limit = settings.hippro.preference_rows if on_pairs else settings.hippro.train_rows
     limit *= study == "hippro" and not name.startswith("judge")
     if not (rows := getattr(plan, "examples", 0) or min(filter(None, (limit, sizes.get(study))), default=0)):
         return f", {plan.epochs:g} epochs"

@@ -24,7 +24,7 @@ KINDS = {"t5": T5, "bart": SEQ2SEQ} | dict.fromkeys(("bert", "roberta", "deberta
 KINDS |= dict.fromkeys(("gpt2", "llama", "mistral", "smollm3"), CAUSAL)
 # The first pattern that a setting's name matches gives the kinds of model that it may name.
 ROLES = {
-    r"^hippro\.model": (T5,),
+    r"^hippro\.(large_)?model": (T5,),
     r"^(raucg|reverse|instruct)\.|(fitness|failures)_model": (CAUSAL,),
     r"^baselines\.": (CAUSAL, T5, SEQ2SEQ),
     r"(likelihood|names)_model": (ENCODER,),
@@ -86,12 +86,12 @@ def scores_soundness(run: Run) -> bool:
 
 
 def made_by(run: Run, number: str) -> list[str]:
-    """A notebook makes all its stages, but for the replies and the baselines' weights of systems that are left out."""
+    """A notebook makes all its stages, but for those that serve only a system which is left out."""
     needed = run.wanted_replies()
     for name in needed:
         needed += run.stages[name].needs
     own = (name for name, stage in stages_of(run.settings).items() if stage.notebook == number)
-    idle = ["replies/", "tuned/", *(["rated-llm"] * (not run.settings.llm.endpoint))]
+    idle = ["replies/", "tuned/", "large/", *(["rated-llm"] * (not run.settings.llm.endpoint))]
     idle += ["rated-"] * (run.settings.data.source == "sample")  # nobody has rated the sample
     idle += ["sound-checks"] * (not scores_soundness(run))
     made = [name for name in own if name in needed or not name.startswith(tuple(idle))]

@@ -24,7 +24,7 @@ from counterspeech.stages import CONTROLS, study_of, system_of
 
 COLUMNS = ["id", "hate_speech", "reply", "strategy", "emotion", "target", "evidence", "source", "reference"]
 PAPERS = {"raucg": "RAUCG", "hippro": "HiPPrO"}
-KINDS = dict.fromkeys(("raucg-exact", "hippro", "hipo"), "the paper's method")
+KINDS = dict.fromkeys(("raucg-exact", "hippro", "hipo", "hippro-large"), "the paper's method")
 KINDS |= dict.fromkeys(("raucg-langevin", "raucg-search", "raucg-large"), "our addition")
 KINDS |= dict.fromkeys(("hippro-select", "grounded", "instruct"), "our addition")
 KINDS |= dict.fromkeys(("writer-plain", "writer-evidence"), "RAUCG's writer with no energy")

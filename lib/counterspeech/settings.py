@@ -254,6 +254,7 @@ class Dpo(Training):
 
 class Hippro(Section):
     model: str
+    large_model: str = "google/flan-t5-large"
     prefix_tokens: Count
     hierarchy: bool
     encoder_prefix: bool

@@ -81,6 +81,9 @@ _RATES, _TUNING = "hippro.rate_factors", "baselines.rate_factors"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "search", "speed.posts")
 _DECODERS = ("index", "guide", "screen", "reverse")
+# a stage of `hippro` -> its counterpart for `hippro-large`, in the order that they are made
+LARGE = {name: f"large/{name}" for name in ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo")}
+LARGE["replies/hippro/hippro"] = "replies/hippro/hippro-large"
 # study -> what sets its test posts, and the rules that its baselines decode by
 _ASKED = {"raucg": ("raucg.posts", "baselines.generation"), "hippro": ("hippro.test_rows", "hippro.generation")}
 WAYS = ("greedy", "beam", "topk", "topp")
@@ -139,6 +142,25 @@ def _exact(system: str, *sizes: str) -> Stage:
     lambdas = (f"energy.{term}" for term in ("forward", "backward", "knowledge", "counter"))
     reads = ("seed", "raucg", *lambdas, *(f"exact.{name}" for name in own))
     return _solver(system, reads, ("evidence", "guide", "reverse"), slow=True)
+
+
+def _hippro() -> Iterator[Stage]:
+    """The paper's method, from its first prefix to its replies."""
+    yield _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", _RATES))
+    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", _RATES)
+    yield _trained("prefix-emotion", "07", reads, ("prefix-strategy",))
+    pairs = ("data", "hippro.preference_rows", "hippro.orpo.dev_examples")
+    yield Stage("rejected", "07", pairs, ("prefix-emotion",), together=True)
+    yield _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", _RATES), ("prefix-emotion", "rejected"))
+    for system, weights in {"hipo": "prefix-emotion", "hippro": "prefix-orpo"}.items():
+        yield Stage(f"replies/hippro/{system}", "07", _HIPPRO_REPLIES, (weights,), together=True, model="hippro.model")
+
+
+def _on_large_model(stage: Stage) -> Stage:
+    model = {"hippro.model": "hippro.large_model"}
+    reads, needs = tuple(model.get(read, read) for read in stage.reads), tuple(LARGE[need] for need in stage.needs)
+    stage = replace(stage, name=LARGE[stage.name], reads=reads, needs=needs)
+    return replace(stage, model=model[stage.model], slow=True) if stage.model else stage
 
 
 def curve_of(settings: Settings) -> dict[str, int]:
@@ -208,23 +230,7 @@ STAGES = {
         ),
         _solver("writer-plain", ("data", "raucg", "search"), ("screen",)),
         _solver("writer-evidence", ("raucg", "search"), ("evidence", "guide", "screen")),
-        _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", _RATES)),
-        _trained(
-            "prefix-emotion",
-            "07",
-            ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", _RATES),
-            ("prefix-strategy",),
-        ),
-        Stage(
-            "rejected",
-            "07",
-            ("data", "hippro.preference_rows", "hippro.orpo.dev_examples"),
-            ("prefix-emotion",),
-            together=True,
-        ),
-        _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", _RATES), ("prefix-emotion", "rejected")),
-        Stage("replies/hippro/hipo", "07", _HIPPRO_REPLIES, ("prefix-emotion",), together=True, model="hippro.model"),
-        Stage("replies/hippro/hippro", "07", _HIPPRO_REPLIES, ("prefix-orpo",), together=True, model="hippro.model"),
+        *_hippro(),
         _trained("selector", "07", ("hippro.selector",)),
         Stage(
             "replies/hippro/hippro-select",
@@ -234,6 +240,7 @@ STAGES = {
             together=True,
             model="hippro.model",
         ),
+        *(_on_large_model(stage) for stage in _hippro() if stage.name in LARGE),
         *_baselines(),
         *(_trained(name, "09", (name.replace("judge-", "judges."),)) for name in JUDGE_STAGES),
         *(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from counterspeech.recipes import baselines, hippro, judges, raucg
 from counterspeech.runs import Run
+from counterspeech.stages import LARGE
 
 Build = Callable[[Path], object]
 RECIPES: dict[str, Callable[[Run, Path], object]] = {
@@ -43,6 +44,8 @@ def recipe_of(run: Run, name: str) -> Build | None:
     """What builds the stage in a folder. None if its recipe is a cell of its notebook."""
     if name in RECIPES:
         return partial(RECIPES[name], run)
+    if usual := [usual for usual, large in LARGE.items() if large == name]:
+        return recipe_of(hippro.OnLargeModel(run), *usual)
     if name in judges.RATED:
         return partial(judges.score_rated, judges.RATED[name], run)
     match re.split("[/@-]", name):

@@ -16,7 +16,8 @@ from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.recipes import corpora_of, posts_to_answer
 from counterspeech.recipes.rates import at_best_rate
-from counterspeech.runs import Run
+from counterspeech.runs import Run, Variant
+from counterspeech.stages import LARGE
 
 
 def rows(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -89,3 +90,13 @@ def selected_replies(run: Run, out: Path) -> None:
     system = selecting_system(model, chooser(run), plan.generation, checker, plan.recheck)
     size = max(1, plan.generation.batch_size // plan.select.samples)
     generate(system, posts_to_answer(run, "hippro"), out, batch_size=size, seed=run.settings.seed)
+
+
+class OnLargeModel(Variant):
+    """The run as `hippro-large` sees it: its model and stages go by the usual ones' names, so the recipes serve it."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, {"hippro.model": run.settings.hippro.large_model}, own=())
+
+    def need(self, name: str, *, quiet: bool = True) -> Path:
+        return super().need(LARGE[name], quiet=quiet)
