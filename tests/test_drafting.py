@@ -15,7 +15,7 @@ from counterspeech.drafting import knowledge
 from counterspeech.drafting.drafter import Drafter
 from counterspeech.drafting.panel import panel
 from counterspeech.drafting.posts import plain, surely_foreign
-from counterspeech.drafting.request import make_request, read_posts
+from counterspeech.drafting.request import OURS, REPLIES, SYSTEMS, make_request, read_posts
 from counterspeech.drafting.responding import COLUMNS, open_run
 from counterspeech.drafting.screening import capitalised, first_to_pass, wording_fault
 from counterspeech.errors import UserError
@@ -103,6 +103,12 @@ def test_a_rows_tone_comes_before_the_flag():
         ["positive", "joy"],
     ]
     assert make_request(posts, "", "", "", "", has_knowledge=True).system == "instruct"
+
+
+def test_every_system_that_can_be_named_is_ours_or_a_baseline():
+    assert {REPLIES[system].notebook for system in SYSTEMS if system not in OURS} == {"08"}
+    with pytest.raises(UserError, match=r"hippro-large has no weights here.*--systems hippro-large"):
+        respond([POST], system="hippro-large")
 
 
 def test_the_screen_takes_the_first_candidate_that_passes_or_none(drafter):

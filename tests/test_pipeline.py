@@ -99,7 +99,7 @@ def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
     summary = pd.read_csv(finished / "results" / "summary.csv")
     assert list(summary) == ["study", "system", "metric", "mean", "low", "high", "n"]
     counts = summary.groupby("study")["system"].nunique().to_dict()
-    assert counts == {"raucg": 23, "hippro": 21, "raucg-constraints": 2, "hippro-prefixes": 2}  # every system
+    assert counts == {"raucg": 23, "hippro": 22, "raucg-constraints": 2, "hippro-prefixes": 2}  # every system
     means = summary.set_index(["study", "system", "metric"])["mean"]
     assert (means["hippro", "copy-post", "echo"], means["hippro", "constant", "echo"]) == (1, 0)
     assert means["raucg", "copy-evidence", "retention"] == 1
@@ -259,14 +259,24 @@ def test_an_arm_with_no_change_gives_the_notebooks_replies(finished, tmp_path, s
         ("hippro/flan-few", "google/flan-t5-small"),
         ("hippro/prefix-causal", "distilbert/distilgpt2"),
         ("hippro/hipo-dpo", "google/flan-t5-small"),
+        ("hippro/hippro-large", "google/flan-t5-small"),
+        ("raucg/writer-plain", "distilbert/distilgpt2"),
+        ("raucg/raucg-large", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     ],
 )
-def test_respond_gives_a_baselines_own_replies(finished, system, model):
+def test_respond_gives_a_systems_own_replies(finished, system, model):
     expected = replies(finished, f"replies/{system}")
     asked = expected.filter(["hate_speech", "strategy", "emotion"])
     found = respond(asked, system=system.split("/")[1], workdir=finished)
     assert found["reply"].tolist() == expected["reply"].tolist()
     assert set(found["model"]) == {model}
+
+
+@pytest.mark.parametrize("system", ["raucg-exact", "writer-evidence"])
+def test_respond_gives_a_solver_the_shipped_facts(finished, system):
+    [found] = respond(["Immigrants are all criminals."], system=system, workdir=finished).to_dict("records")
+    assert (found["system"], found["model"], found["status"]) == (system, "distilbert/distilgpt2", "ok")
+    assert found["reply"]
 
 
 def test_a_failure_names_the_notebook_and_the_cell_and_keeps_the_notebook(tmp_path):

@@ -24,7 +24,7 @@ from counterspeech.models.screen import worst_harm
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.search import searched
-from counterspeech.recipes.raucg import langevin_solver, writer
+from counterspeech.recipes.raucg import exact_solver, langevin_solver, large_solver, writer, writer_solver
 from counterspeech.recipes.wordings import kept_wording
 from counterspeech.runs import Run
 from counterspeech.stages import study_of
@@ -98,7 +98,10 @@ class Drafter:
             return baselines.system(study_of(stage), self.system, kept_wording(self.run, stage))
         if takes_tone(self.system):
             return replier(self._prefixed, settings.hippro.generation)
-        return langevin_solver(self.run)
+        if self.system in ("writer-plain", "writer-evidence"):
+            return writer_solver(self.run, takes_knowledge(self.system))
+        solvers = {"raucg-langevin": langevin_solver, "raucg-exact": exact_solver, "raucg-large": large_solver}
+        return solvers[self.system](self.run)
 
     def candidates(self, posts: pd.DataFrame, grounded: bool = True) -> pd.DataFrame:
         """Replies, best first, with their post's `row` (from 0). `evidence` and `source` are empty unless used."""

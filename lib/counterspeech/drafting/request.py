@@ -19,9 +19,14 @@ METHODS = {"raucg": "raucg-search", "hippro": "hippro-select", "grounded": "grou
 OURS = {
     "raucg-search": ("stance", "screen", "guide"),
     "raucg-langevin": ("stance", "screen", "guide", "reverse"),
+    "raucg-exact": ("stance", "screen", "guide", "reverse"),
+    "raucg-large": ("screen", "guide"),
+    "writer-plain": ("screen",),
+    "writer-evidence": ("stance", "screen", "guide"),
     "hipo": ("prefix-emotion",),
     "hipo-dpo": ("tuned/hippro/hipo-dpo",),
     "hippro": ("prefix-orpo",),
+    "hippro-large": ("large/prefix-orpo",),
     "hippro-select": ("prefix-orpo", "selector", "screen"),
     "grounded": ("prefix-orpo", "selector", "screen", "stance"),
     "instruct": ("checker", "selector", "screen"),
@@ -107,7 +112,9 @@ def make_request(
     else:
         chosen = METHODS[_named("method", method or "instruct", list(METHODS))]
     if has_knowledge and not takes_knowledge(chosen):
-        raise UserError(f"{method or system} reads no knowledge. Leave it out, or use instruct, grounded or raucg.")
+        raise UserError(
+            f"{method or system} reads no knowledge of yours. Leave it out, or use instruct, grounded or raucg."
+        )
     if takes_tone(chosen):
         strategies = [own or _default(DEFAULT_STRATEGY, labels["strategy"]) for own in tone["strategy"]]
         usual = [_default(DEFAULT_EMOTION.get(way), labels["emotion"]) for way in strategies]

@@ -72,14 +72,14 @@ def _labels(run: Run) -> LabelSets:
 
 
 def _model(run: Run, system: str) -> str:
-    if system in OURS and OURS[system][0].startswith(("prefix", "tuned")):
+    if system in OURS and OURS[system][0].startswith(("prefix", "tuned/", "large/")):
         return read_json(run.need(OURS[system][0], quiet=True) / "prefixes.json")["model"]
     return run.settings.flat()[REPLIES[system].model]
 
 
 def _weights(run: Run, request: Request) -> dict[str, str]:
     """What tells the weights that the request needs from any others."""
-    if any(name.startswith("tuned/") and not run.done(name) for name in request.needs):
+    if any(name.startswith(("tuned/", "large/")) and not run.done(name) for name in request.needs):
         raise UserError(
             f"{request.system} has no weights here. Train it with `counterspeech run --profile cpu --pretrained "
             f"--systems {request.system}`, and give that run's folder as --workdir."
