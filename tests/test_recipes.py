@@ -158,7 +158,7 @@ def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, mon
 
 
 def test_the_manifest_keeps_the_model_of_an_arm_that_the_profile_does_not_name(tmp_path):
-    run, large = Run("demo", tmp_path), "google/flan-t5-large"
+    run, large = Run("demo", tmp_path, {"hippro.large_model": "google/flan-t5-base"}), "google/flan-t5-large"
     [arm] = [arm for arm in every_arm(run) if arm.name == "large-flat"]
     listed = []
     for own in (run, arm.within(run), run):
