@@ -134,8 +134,10 @@ class Writer(torch.nn.Module):
         real = labels != IGNORED
         if not self.causal:
             inputs["decoder_input_ids"] = self.body.prepare_decoder_input_ids_from_labels(labels)
-        logits = self.body(**inputs, use_cache=bool(self.prefix_tokens)).logits  # a flat prefix is a cache
-        losses = cross_entropy(logits[real].float(), labels[real], reduction="none")
+        # The output layer is the dearest, so it gets only the states that have a label.
+        with self.body.get_output_embeddings().register_forward_pre_hook(lambda _, given: given[0][real]):
+            logits = self.body(**inputs, use_cache=bool(self.prefix_tokens)).logits  # a flat prefix is a cache
+        losses = cross_entropy(logits.float(), labels[real], reduction="none")
         totals = losses.new_zeros(labels.shape).masked_scatter(real, losses).sum(1)
         return {"loss": (totals / real.sum(1)).mean(), "replies": -totals}
 
