@@ -121,6 +121,12 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
     assert all(len(own.rate_factors) == 3 for own in plans.values())
 
 
+def test_a_later_seed_s_matched_arm_comes_after_the_arm_whose_rates_it_takes(tmp_path):
+    run = Run("cpu", tmp_path, {"seed": 7, "ablations.arms": ["base-flat-seed2", "flat-seed1"]})
+    seeds = [(arm.name, (own := arm.within(run).settings).seed, own.hippro.rate_seed) for arm in chosen_arms(run)]
+    assert seeds == [("flat-seed1", 8, -1), ("base-flat", 7, -1), ("base-flat-seed2", 9, 7)]
+
+
 def test_two_studies_models_for_one_setting_are_both_checked(tmp_path):
     smaller = [f"raucg-unseen:raucg.model={T5}", "raucg-retrieval:raucg.model=distilbert/distilgpt2"]
     run = Run("demo", tmp_path, {"ablations.smaller": smaller})

@@ -41,6 +41,21 @@ def test_a_search_keeps_the_prefixes_that_its_best_rate_gives_alone(tmp_path, mo
     assert pd.read_csv(trained(tmp_path, "search", 0.1, [0.1, 1.0, 1e38]) / TRIALS).equals(trials)
 
 
+def test_another_seed_trains_once_at_the_rate_that_the_first_seed_kept(tmp_path):
+    def made(changes):
+        run = Run(PROFILE, tmp_path, SHORT | changes, borrow=False)
+        return run.make("prefix-strategy", partial(hippro.strategy_prefix, run))
+
+    search = {"hippro.strategy.learning_rate": 0.1, "hippro.rate_factors": [0.25, 1e38]}
+    with pytest.raises(UserError, match=r"no search for the rate of prefix-strategy .*--set seed=0"):
+        made(search | {"seed": 1, "hippro.rate_seed": 0})
+    first, later = made(search), made(search | {"seed": 1, "hippro.rate_seed": 0})
+    alone = made({"seed": 1, "hippro.strategy.learning_rate": 0.025})
+    assert not (later / TRIALS).exists()
+    first, later, alone = ((out / "prefixes.safetensors").read_bytes() for out in (first, later, alone))
+    assert first != later == alone
+
+
 def test_a_search_in_which_every_rate_diverges_says_so(tmp_path):
     with pytest.raises(Diverged, match=r"at every rate\. Lower hippro\.strategy\.learning_rate"):
         trained(tmp_path, "search", 0.1, [1e38])

@@ -74,6 +74,7 @@ def _steps(run: Run, name: str) -> str:
         return f", {plan.epochs:g} epochs"
     rows = rows * (3 if name.endswith("explain") else 1) + getattr(plan, "failures", 0)  # three questions a post
     trials = sum(len({*attrgetter(read)(settings)}) for read in stage.reads if read.endswith(".rate_factors"))
+    trials *= "hippro.rate_seed" not in stage.reads or settings.hippro.rate_seed < 0
     return f", roughly {max(trials, 1) * math.ceil(plan.epochs * rows / plan.batch_size):,} steps"
 
 

@@ -21,6 +21,7 @@ NEUTRAL = {
     "hippro.hierarchy": True,
     "hippro.encoder_prefix": True,
     "hippro.rate_factors": [],
+    "hippro.rate_seed": -1,
     "hippro.recheck.soundness": 0.0,
     "baselines.ban_echo": True,
     "baselines.force_length": True,
@@ -266,6 +267,7 @@ class Hippro(Section):
     test_rows: Limit
     epsilon: Weight
     rate_factors: list[Positive] = []
+    rate_seed: Annotated[int, Field(ge=-1, lt=2**32)] = -1
     strategy: Training
     emotion: Training
     orpo: Training

@@ -77,7 +77,7 @@ _PREFIXES = (
     *("hippro.model", "hippro.prefix_tokens", "hippro.hierarchy", "hippro.encoder_prefix"),
     *("hippro.max_input_tokens", "hippro.max_reply_tokens"),
 )
-_RATES, _TUNING = "hippro.rate_factors", "baselines.rate_factors"
+_RATES, _TUNING = ("hippro.rate_factors", "hippro.rate_seed"), "baselines.rate_factors"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "search", "speed.posts")
 _DECODERS = ("index", "guide", "screen", "reverse")
@@ -123,7 +123,7 @@ def _baselines() -> Iterator[Stage]:
     rewarded = ("baselines.coarl.reinforce", "retrieval.encoder")
     yield (third := _trained("tuned/hippro/coarl", "08", rewarded, (second.name, "guide", "screen")))
     yield _baseline("hippro", "coarl", "baselines.coarl.explain.model", needs=(third.name,))
-    yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo", _RATES), ("prefix-emotion", "rejected")))
+    yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo", *_RATES), ("prefix-emotion", "rejected")))
     yield _baseline("hippro", "hipo-dpo", "hippro.model", needs=(dpo.name,))
     reads = ("hippro.select", "knowledge", "retrieval", "drafting.min_nearness")
     yield _baseline("hippro", "grounded", "hippro.model", reads, ("prefix-orpo", "selector", "screen", "stance"))
@@ -146,12 +146,12 @@ def _exact(system: str, *sizes: str) -> Stage:
 
 def _hippro() -> Iterator[Stage]:
     """The paper's method, from its first prefix to its replies."""
-    yield _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", _RATES))
-    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", _RATES)
+    yield _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", *_RATES))
+    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", *_RATES)
     yield _trained("prefix-emotion", "07", reads, ("prefix-strategy",))
     pairs = ("data", "hippro.preference_rows", "hippro.orpo.dev_examples")
     yield Stage("rejected", "07", pairs, ("prefix-emotion",), together=True)
-    yield _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", _RATES), ("prefix-emotion", "rejected"))
+    yield _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", *_RATES), ("prefix-emotion", "rejected"))
     for system, weights in {"hipo": "prefix-emotion", "hippro": "prefix-orpo"}.items():
         yield Stage(f"replies/hippro/{system}", "07", _HIPPRO_REPLIES, (weights,), together=True, model="hippro.model")
 

@@ -87,7 +87,8 @@ def _matched(run: Run) -> Iterator[Arm]:
     for size, seeds in SIZES.items():
         common = {"hippro.model": f"google/flan-t5-{size}", "hippro.rate_factors": RATE_FACTORS}
         for name, system, own in (way for repeat in range(seeds) for way in _trainings(run, repeat).values()):
-            yield Arm(f"hippro-matched-{size}", f"{size}-{name}", system, {**common, **own})
+            searched = {"hippro.rate_seed": run.settings.seed} if "seed" in own else {}
+            yield Arm(f"hippro-matched-{size}", f"{size}-{name}", system, {**common, **own, **searched})
 
 
 def _rules() -> dict[str, Mapping[str, Any]]:
@@ -121,7 +122,10 @@ def every_arm(run: Run) -> list[Arm]:
 
 
 def chosen_arms(run: Run) -> list[Arm]:
-    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but `FULL_SIZE`."""
+    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but `FULL_SIZE`.
+
+    An arm that takes its learning rates from its first seed brings that seed's arm with it.
+    """
     arms, asked = every_arm(run), run.settings.ablations.arms
     valid = ["none", *STUDIES, *(arm.name for arm in arms)]
     for name in asked:
@@ -131,4 +135,6 @@ def chosen_arms(run: Run) -> list[Arm]:
         if study and study not in STUDIES:
             raise unknown("study", study, STUDIES)
     named = [arm for arm in arms if arm.name in asked or arm.study in asked or not (asked or arm.study in FULL_SIZE)]
+    firsts = {arm.name.rpartition("-")[0] for arm in named if "hippro.rate_seed" in arm.changes}
+    named = [arm for arm in arms if arm in named or arm.name in firsts]
     return [arm for arm in named if arm.study.split("-")[0] in run.settings.run.studies]

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from counterspeech import launch
-from counterspeech.errors import Diverged
+from counterspeech.errors import Diverged, UserError
 from counterspeech.evaluation.results import write_csv
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.training import HISTORY
@@ -58,14 +58,29 @@ def search_rate(run: Run, section: str, train: Callable[[Run, Path], object], ou
     return best
 
 
+def _kept_rate(run: Run, out: Path) -> float:
+    """The rate that the search kept under `hippro.rate_seed`, for the stage that is being made in `out`."""
+    stage, seed = out.parent.relative_to(run.folder / "stages").as_posix(), run.settings.hippro.rate_seed
+    searched = Variant(run, {"seed": seed, "hippro.rate_seed": -1}, own={stage, *run.below(stage)})
+    if not searched.done(stage):
+        raise UserError(
+            f"hippro.rate_seed is {seed}, but this run folder has no search for the rate of {stage} under that seed. "
+            f"First run the same command with `--set seed={seed} --set hippro.rate_seed=-1` at its end."
+        )
+    return float(pd.read_csv(searched.locate(stage) / TRIALS).query("kept")["learning_rate"].item())
+
+
 def at_best_rate(section: str) -> Callable[[Recipe], Recipe]:
-    """`search_rate` around a recipe that trains prefixes and returns them."""
+    """`search_rate` around a recipe that trains prefixes and returns them, or the rate of an earlier search."""
 
     def searching(recipe: Recipe) -> Recipe:
         @wraps(recipe)
         def search(run: Run, out: Path, *more: Any, **named: Any) -> Prefixed:
             if not run.settings.hippro.rate_factors:
                 return recipe(run, out, *more, **named)
+            if run.settings.hippro.rate_seed >= 0:
+                kept = {f"{section}.learning_rate": _kept_rate(run, out)}
+                return recipe(Variant(run, kept, own=()), out, *more, **named)
             return Prefixed.load(search_rate(run, section, lambda *own: recipe(*own, *more, **named), out))
 
         return search
