@@ -1,4 +1,4 @@
-"""`validate` on a GPU, where figures differ a little from run to run."""
+"""`validate` where figures could differ from run to run: on a GPU, and in another precision."""
 
 import nbformat
 import pytest
@@ -7,6 +7,7 @@ from conftest import PROFILE
 from counterspeech.cli import main
 from counterspeech.execution import execute
 from counterspeech.files import read_json, write_json
+from counterspeech.models.loading import PRECISION
 from counterspeech.runs import Run
 from counterspeech.tolerance import agree
 
@@ -30,14 +31,26 @@ def test_numbers_may_differ_a_little_and_words_not_at_all(saved, fresh, agrees):
     assert agree(saved, fresh, 0.05) == agrees
 
 
-def test_a_gpus_run_validates_within_the_tolerance(tmp_path, capfd):
-    sources = "profile = ''\nworkdir = ''\noverrides = {}", "# NBVAL_CHECK_OUTPUT\nprint('accuracy', 9 / 10)"
+def run_of_one_cell(tmp_path, code):
+    sources = "profile = ''\nworkdir = ''\noverrides = {}", f"# NBVAL_CHECK_OUTPUT\n{code}"
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
     cells[0].metadata.tags = ["parameters"]
     notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
     nbformat.write(notebook, tmp_path / "01.ipynb")
     (run := Run(PROFILE, tmp_path / "run")).record()
     execute(tmp_path / "01.ipynb", run)
+    return run
+
+
+def test_a_run_validates_in_the_precision_that_it_was_made_in(tmp_path, monkeypatch):
+    monkeypatch.setenv(PRECISION, "bf16")
+    run = run_of_one_cell(tmp_path, f"import os\nprint(os.environ['{PRECISION}'])")
+    monkeypatch.setenv(PRECISION, "fp32")
+    assert main(["validate", str(run.folder)]) == 0
+
+
+def test_a_gpus_run_validates_within_the_tolerance(tmp_path, capfd):
+    run = run_of_one_cell(tmp_path, "print('accuracy', 9 / 10)")
     saved, manifest = run.folder / "notebooks" / "01.ipynb", run.folder / "manifest.json"
     saved.write_text(saved.read_text("utf-8").replace("accuracy 0.9", "accuracy 0.87"), "utf-8")
     write_json(manifest, read_json(manifest) | {"hardware": {"gpus": ["L4"]}})

@@ -12,6 +12,7 @@ from typing import Any
 from counterspeech.errors import UserError
 from counterspeech.files import CHARGES, FACTS, PACKAGE, SAMPLE, read_json, sha256, write_json
 from counterspeech.hub import local_folder
+from counterspeech.models.loading import precision_name
 from counterspeech.settings import PUBLIC_KNOWLEDGE, Settings, names_model
 
 FILE, FORMAT = "manifest.json", 1
@@ -90,6 +91,7 @@ def write(
     if torch := sys.modules.get("torch"):
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"gpus": gpus, "cpu": dict(torch.cpu.get_capabilities()).get("cpu_name")}
+        hardware |= {"precision": precision_name(settings.run.precision)}
     else:
         hardware = before.get("hardware", {}) | hardware
     record = {

@@ -1,6 +1,7 @@
 """Checks a finished run: its files against their hashes, and its notebooks by running them again under nbval."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import nbformat
 from counterspeech import manifest
 from counterspeech.errors import NotebookError, UserError
 from counterspeech.execution import is_current
-from counterspeech.models.loading import device
+from counterspeech.models.loading import PRECISION, device
 from counterspeech.runs import Run, damage
 
 GPU_TOLERANCE = 0.05  # a GPU adds in no fixed order, so training there never repeats exactly
@@ -43,16 +44,18 @@ def executed_notebooks(run: Run) -> dict[str, nbformat.NotebookNode]:
 def validate(folder: Path, *, reuse: bool = False, tolerance: float | None = None) -> None:
     """Raise unless the notebooks, run again in a fresh folder, print the same figures in their checked cells.
 
-    They may differ by `tolerance`. By default that is 0, unless the run or this check uses a GPU.
+    They run in the precision that the run had, and may differ by `tolerance`. By default that is 0, unless the run or
+    this check uses a GPU.
     """
     if tolerance is not None and not 0 <= tolerance < 1:
         raise UserError(f"--tolerance must be at least 0 and under 1, but got {tolerance}.")
     run = Run.saved(folder)
     _check_files(run)
     executed = executed_notebooks(run)
+    hardware = manifest.read(folder).get("hardware", {})
+    environment = os.environ | ({PRECISION: hardware["precision"]} if "precision" in hardware else {})
     if tolerance is None:
-        on_gpu = manifest.read(folder).get("hardware", {}).get("gpus") or device().type != "cpu"
-        tolerance = GPU_TOLERANCE if on_gpu else 0.0
+        tolerance = GPU_TOLERANCE if hardware.get("gpus") or device().type != "cpu" else 0.0
     if tolerance:
         print(f"Figures may differ by {tolerance:g}, or by {100 * tolerance:g}% if they are over 1.", flush=True)
     with tempfile.TemporaryDirectory(prefix="counterspeech-") as name:
@@ -70,5 +73,5 @@ def validate(folder: Path, *, reuse: bool = False, tolerance: float | None = Non
         options = ["--nbval-lax", "--nbval-current-env", f"--nbval-cell-timeout={7 * 24 * 3600}", "-x", "-q"]
         options += ["-p", "counterspeech.kernels", "-p", "counterspeech.tolerance", f"--tolerance={tolerance}"]
         command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--rootdir=.", *options, *executed]
-        if subprocess.run(command, cwd=fresh, check=False).returncode:
+        if subprocess.run(command, cwd=fresh, env=environment, check=False).returncode:
             raise NotebookError(f"{folder} does not validate. The notebook, the cell and the difference are above.")

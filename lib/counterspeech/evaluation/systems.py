@@ -12,7 +12,7 @@ from counterspeech.evaluation.scoring import Scorer
 from counterspeech.evaluation.summary import diversity
 from counterspeech.files import read_json, write_json
 from counterspeech.models.generation import generate, read_rows
-from counterspeech.models.loading import fast_dtype
+from counterspeech.models.loading import precision_name
 from counterspeech.runs import Run
 from counterspeech.stages import JUDGE_STAGES, RECORD, SCORING, Stage, study_of, system_of
 
@@ -45,7 +45,7 @@ def score_system(run: Run, scorer: Scorer, replies: str) -> Scored:
 
         generate(answers, rows, out, batch_size=1024, label="scoring")
         if launch.rank() == 0:
-            write_json(out / MADE, {"precision": "bf16" if "bfloat16" in str(fast_dtype()) else "fp32"})
+            write_json(out / MADE, {"precision": precision_name()})
 
     rows = read_rows(folder := run.make(stage, score))
     about = {"study": study_of(replies), "system": system_of(replies)}

@@ -79,8 +79,7 @@ def describe_device(processes: int = 1, precision: str = "auto") -> str:
     unusable = f"torch {torch.__version__} finds no GPU that it can use. Check `nvidia-smi`. {_other_torch()}"
     if processes > max(found, 1):
         raise UserError(f"--gpus is {processes}, but " + (f"this machine has {found}." if found else unusable))
-    if precision == "auto":
-        precision = "bf16" if fast_dtype() == torch.bfloat16 else "fp32"
+    precision = precision_name(precision)
     if device().type == "mps":
         return f"Models run on Apple's GPU, in {precision}. That is untested: to use the CPU, set {APPLE_GPU}=0."
     if not found:
@@ -113,6 +112,15 @@ def fast_dtype() -> torch.dtype:
     else:
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def precision_name(setting: str = "auto") -> str:
+    """`fp32` or `bf16`: what a value of `run.precision` comes to here."""
+    import torch
+
+    if setting != "auto":
+        return setting
+    return "bf16" if fast_dtype() == torch.bfloat16 else "fp32"
 
 
 def afresh(load: Callable[..., Any], *what: Any) -> Any:
