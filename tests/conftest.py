@@ -19,7 +19,7 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and compare runs that must round alike
     os.environ[PRECISION] = "fp32"  # bf16 rounds differently with a batch's shape; test_precision.py covers it
-    os.environ[APPLE_GPU] = "0"
+    os.environ |= {APPLE_GPU: "0", "CUDA_VISIBLE_DEVICES": "-1"}  # the tests keep their own tensors on the CPU
     for name in ("COUNTERSPEECH_PROFILE", "COUNTERSPEECH_WORKDIR"):
         os.environ.pop(name, None)
 
