@@ -107,6 +107,16 @@ def test_the_hierarchy_is_judged_on_the_matched_arms_once_every_seed_has_run(tmp
     assert (row["lead"], row["the paper"]) == (pytest.approx(lead), "+0.458")
 
 
+@pytest.mark.parametrize(("last", "verdict"), [(0.6, "supported"), (0.4, "inconclusive")])
+def test_orpo_is_judged_on_the_matched_arms_whose_seeds_must_agree(tmp_path, last, verdict):
+    findings(tmp_path, "hippro", "sc", hippro=(0.5, 0.1), hipo=(0.9, 0))
+    arms = {f"base-stacked{seed}": (0.5, 0) for seed in ("", "-seed1", "-seed2")}
+    arms |= {"base-orpo": (0.8, 0.1), "base-orpo-seed1": (0.7, 0.1), "base-orpo-seed2": (last, 0.1)}
+    row, _ = verdict_on("ORPO improves sc", findings(tmp_path, "hippro-matched-base", "sc", **arms))
+    assert (row["verdict"], row["lead"]) == (verdict, pytest.approx(last / 3))
+    assert row["reported"] == pytest.approx(0.929 - 0.928)
+
+
 @pytest.mark.parametrize(
     ("profile", "arm", "verdict", "lead"),
     [
