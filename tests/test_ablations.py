@@ -4,6 +4,7 @@ import torch
 
 from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
 from counterspeech.ablations.repeats import by_seed
+from counterspeech.ablations.searches import searched_rates
 from counterspeech.ablations.sizes import by_size
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
@@ -125,6 +126,22 @@ def test_a_later_seed_s_matched_arm_comes_after_the_arm_whose_rates_it_takes(tmp
     run = Run("cpu", tmp_path, {"seed": 7, "ablations.arms": ["base-flat-seed2", "flat-seed1"]})
     seeds = [(arm.name, (own := arm.within(run).settings).seed, own.hippro.rate_seed) for arm in chosen_arms(run)]
     assert seeds == [("flat-seed1", 8, -1), ("base-flat", 7, -1), ("base-flat-seed2", 9, 7)]
+
+
+def test_a_search_is_listed_once_from_the_run_or_else_as_published_for_the_same_settings(tmp_path):
+    run = Run("cpu", tmp_path)
+    stacked, flat = (arm.within(run) for arm in every_arm(run) if arm.name in ("base-stacked", "base-flat"))
+    own = "learning_rate,dev_loss,kept\n0.1,2.0,True\n0.3,2.5,False\n"
+    stacked.make("prefix-strategy", lambda out: (out / "rates.csv").write_text(own))
+    keys = stacked.key("prefix-strategy"), flat.key("prefix-emotion"), "of other settings"
+    published = pd.DataFrame({"key": keys, "learning_rate": [7.0, 8.0, 9.0], "dev_loss": 1.0, "kept": True})
+    published.to_csv(tmp_path / "published.csv", index=False)
+    listed = searched_rates(run, tmp_path / "published.csv")[["arm", "stage", "learning_rate"]]
+    assert listed.to_numpy().tolist() == [
+        ["base-stacked", "prefix-strategy", 0.1],
+        ["base-stacked", "prefix-strategy", 0.3],
+        ["base-flat", "prefix-emotion", 8.0],
+    ]
 
 
 def test_two_studies_models_for_one_setting_are_both_checked(tmp_path):
