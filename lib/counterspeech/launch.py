@@ -10,6 +10,7 @@ from pathlib import Path
 
 from counterspeech.errors import UserError
 
+PRECISION = "COUNTERSPEECH_PRECISION"
 PATIENCE = timedelta(days=2)  # a process may wait for hours while another finishes its shard
 SHARED_DISK_SECONDS = 120  # NFS remembers for up to a minute that a name was not there
 

@@ -12,7 +12,7 @@ from typing import Any
 from counterspeech.errors import UserError
 from counterspeech.files import CHARGES, FACTS, PACKAGE, SAMPLE, read_json, sha256, write_json
 from counterspeech.hub import local_folder
-from counterspeech.models.loading import precision_name
+from counterspeech.launch import PRECISION
 from counterspeech.settings import PUBLIC_KNOWLEDGE, Settings, names_model
 
 FILE, FORMAT = "manifest.json", 1
@@ -88,10 +88,10 @@ def write(
         pins = (PACKAGE / "data" / "downloads.csv").read_text(encoding="utf-8").split()[1:]
         data |= {pin.split(",")[0]: pin.split(",")[-1] for pin in pins}
     hardware: dict[str, Any] = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
+    hardware["precision"] = os.environ.get(PRECISION) or settings.run.precision
     if torch := sys.modules.get("torch"):
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"gpus": gpus, "cpu": dict(torch.cpu.get_capabilities()).get("cpu_name")}
-        hardware |= {"precision": precision_name(settings.run.precision)}
     else:
         hardware = before.get("hardware", {}) | hardware
     record = {

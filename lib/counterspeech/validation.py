@@ -44,7 +44,7 @@ def executed_notebooks(run: Run) -> dict[str, nbformat.NotebookNode]:
 def validate(folder: Path, *, reuse: bool = False, tolerance: float | None = None) -> None:
     """Raise unless the notebooks, run again in a fresh folder, print the same figures in their checked cells.
 
-    They run in the precision that the run had, and may differ by `tolerance`. By default that is 0, unless the run or
+    They run with the run's choice of precision, and may differ by `tolerance`. By default that is 0, unless the run or
     this check uses a GPU.
     """
     if tolerance is not None and not 0 <= tolerance < 1:

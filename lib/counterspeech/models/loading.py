@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import torch
 
 Loader = Callable[..., Any]  # from a class and its arguments to the model
-PRECISION, PRECISIONS = "COUNTERSPEECH_PRECISION", ("auto", "fp32", "bf16")
+PRECISION, PRECISIONS = launch.PRECISION, ("auto", "fp32", "bf16")
 APPLE_GPU = "COUNTERSPEECH_APPLE_GPU"
 WHOLE = "all"  # the mark of a snapshot that `download` has filled
 OTHER_TORCH = (
