@@ -58,7 +58,7 @@ EXPECTED = {
             "dpo": (set(), {"rejected", "tuned/hippro/hipo-dpo", "replies/hippro/hipo-dpo"}),
         }.items()
     },
-    **{f"base-stacked-seed{n}": ("base-stacked", {"seed"}, PREFIXES) for n in (1, 2)},
+    **{f"base-stacked-seed{n}": ("base-stacked", {"seed", "hippro.rate_seed"}, PREFIXES) for n in (1, 2)},
     **{f"{size}-stacked": ("base-stacked", {"hippro.model"}, PREFIXES) for size in ("small", "large")},
     **{
         f"{system}:{target}": (f"{system}:jews", {"data.unseen"}, {*stages, f"replies/raucg/{system}"})
