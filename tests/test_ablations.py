@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
+from counterspeech.ablations.making import Maker
 from counterspeech.ablations.repeats import by_seed
-from counterspeech.ablations.searches import searched_rates
+from counterspeech.ablations.searches import emotion_losses, searched_rates
 from counterspeech.ablations.sizes import by_size
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
@@ -59,7 +60,9 @@ EXPECTED = {
         }.items()
     },
     **{f"base-stacked-seed{n}": ("base-stacked", {"seed", "hippro.rate_seed"}, PREFIXES) for n in (1, 2)},
-    **{f"{size}-stacked": ("base-stacked", {"hippro.model"}, PREFIXES) for size in ("small", "large")},
+    "small-stacked": ("base-stacked", {"hippro.model"}, PREFIXES),
+    "large-stacked": ("base-stacked", {"hippro.model", "hippro.rate_factors"}, PREFIXES),
+    "longer": ("usual-epochs", {"hippro.emotion.epochs", "hippro.emotion.checks"}, {"prefix-emotion", HIPO}),
     **{
         f"{system}:{target}": (f"{system}:jews", {"data.unseen"}, {*stages, f"replies/raucg/{system}"})
         for target in ("immigrants", "women", "lgbt+", "muslims")
@@ -119,7 +122,48 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
     plans = {arm.name: arm.within(run).settings.hippro for arm in chosen_arms(run)}
     sizes = {name: (own.train_rows, own.test_rows) for name, own in plans.items()}
     assert sizes == {"base-flat": (0, 0), **{f"large-{way}": (0, 5) for way in ("stacked", "flat", "orpo", "dpo")}}
-    assert all(len(own.rate_factors) == 3 for own in plans.values())
+    assert {name for name, own in plans.items() if len(own.rate_factors) == 3} == {"base-flat"}
+
+
+@pytest.mark.parametrize(
+    ("arm", "changes", "copied"),
+    [
+        ("large-stacked", {}, True),
+        ("large-flat", {}, False),
+        ("large-stacked", {"hippro.large_model": T5}, False),
+        ("large-stacked", {"ablations.smaller": ["hippro-matched-large:hippro.train_rows=8"]}, False),
+    ],
+)
+def test_a_large_arm_copies_only_the_work_that_hippro_large_did_with_its_settings(tmp_path, arm, changes, copied):
+    run = Run("cpu", tmp_path, changes, borrow=False)
+    run.make("large/prefix-strategy", lambda out: (out / "made.txt").write_text("for the main table"))
+    [varied] = [one.within(run) for one in every_arm(run) if one.name == arm]
+    maker = Maker(varied)
+    maker.builders["prefix-strategy"] = lambda out: (out / "made.txt").write_text("for the arm")
+    folder = maker.make("prefix-strategy")
+    assert (folder / "made.txt").read_text() == ("for the main table" if copied else "for the arm")
+    record = read_json(folder / "stage.json")
+    assert (record["name"], record["key"], varied.done("prefix-strategy")) == ("prefix-strategy", folder.name, True)
+
+
+def test_a_large_arm_never_takes_what_came_from_the_shipped_weights(tmp_path):
+    run = Run("cpu", tmp_path, {"run.pretrained": True, "seed": 5})
+    run.make("large/rejected", lambda out: (out / "made.txt").write_text("from the shipped weights"))
+    [varied] = [one.within(run) for one in every_arm(run) if one.name == "large-orpo"]
+    maker = Maker(varied)
+    maker.builders = dict.fromkeys(maker.builders, lambda out: (out / "made.txt").write_text("for the arm"))
+    maker.make("rejected")
+    assert {(varied.need(name) / "made.txt").read_text() for name in ("prefix-emotion", "rejected")} == {"for the arm"}
+
+
+def test_the_longer_training_is_listed_beside_the_shipped_one(tmp_path):
+    run = Run("cpu", tmp_path, {"run.pretrained": True})
+    [longer] = [arm.within(run) for arm in every_arm(run) if arm.name == "longer"]
+    longer.make("prefix-emotion", lambda out: (out / "history.csv").write_text("step,dev_loss\n7,2.5\n"))
+    losses = emotion_losses(run, tmp_path / "none.csv").set_index("arm")[["step", "dev_loss"]]
+    assert losses.loc["longer"].tolist() == [7, 2.5]
+    shipped = pd.read_csv(PRETRAINED / "prefix-emotion" / "history.csv")
+    assert losses.loc["usual-epochs"].to_numpy().tolist() == shipped.to_numpy().tolist()
 
 
 def test_a_later_seed_s_matched_arm_comes_after_the_arm_whose_rates_it_takes(tmp_path):
@@ -273,9 +317,9 @@ def test_a_lead_must_hold_on_every_seed(tmp_path, level, verdict):
     assert Findings(tmp_path).ahead_on_every_seed("raucg", "a", "b", "sroc", ["", "-seed2"])[1] == "not tested"
 
 
-def test_the_rules_arms_wait_for_the_runs_own_prefixes(tmp_path):
+def test_the_arms_on_the_main_tables_prefixes_wait_for_the_runs_own(tmp_path):
     plans = {
         arms: plan(Run("demo", tmp_path, {"ablations.arms": [arms]}, borrow=False), ["11"])
-        for arms in ("hippro-rules", "stacked")
+        for arms in ("hippro-rules", "longer", "stacked")
     }
-    assert ("07" in plans["hippro-rules"], "07" in plans["stacked"]) == (True, False)
+    assert {arms for arms, notebooks in plans.items() if "07" in notebooks} == {"hippro-rules", "longer"}

@@ -107,7 +107,8 @@ def _needed_by(run: Run, number: str) -> list[str]:
     if number == ABLATIONS:
         arms = chosen_arms(run)
         decoders = ["index", "guide", "screen", "reverse"] * any(arm.system.startswith("raucg") for arm in arms)
-        return [*JUDGE_STAGES, *decoders, *["prefix-orpo"] * any(arm.study == "hippro-rules" for arm in arms)]
+        starts = {"hippro-epochs": "prefix-strategy", "hippro-rules": "prefix-orpo"}
+        return [*JUDGE_STAGES, *decoders, *dict.fromkeys(starts[arm.study] for arm in arms if arm.study in starts)]
     if number == EVALUATION:
         evidence = ["evidence"] if run.wants("copy-evidence", "raucg") else []
         return [*run.wanted_replies(), *evidence, *JUDGE_STAGES]

@@ -13,9 +13,17 @@ SEEDS = ("", "-seed1", "-seed2")
 # size of FLAN-T5 -> how many seeds its matched arms have
 SIZES = {"small": 1, "base": 3, "large": 1}
 RATE_FACTORS = [0.3, 1.0, 3.0]
+SEARCHED = ("small", "base")  # on large, a search for the rates would take a CPU six hours
+LONGER = 4  # how many times as long the arm `longer` may train its emotion prefix
 _PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
 # These studies take hours on the whole test set. They run only when named, and `smaller` must name them too.
-FULL_SIZE = {"hippro-rules": (), **{f"hippro-matched-{size}": _PREFIXES for size in SIZES}}
+FULL_SIZE = {
+    "hippro-rules": (),
+    "hippro-epochs": ("prefix-emotion",),
+    **{f"hippro-matched-{size}": _PREFIXES for size in SIZES},
+}
+# An arm that only repeats a row of the main table, for the other arms of its study to be compared with.
+MAIN_ROWS = ("both-rules", "usual-epochs")
 # study -> the stages that follow an arm's settings, beside its replies. The rest, judges included, are the run's own.
 STUDIES = {
     "raucg-constraints": ("evidence",),
@@ -85,7 +93,8 @@ def _trainings(run: Run, repeat: int) -> dict[str, tuple[str, str, Mapping[str, 
 
 def _matched(run: Run) -> Iterator[Arm]:
     for size, seeds in SIZES.items():
-        common = {"hippro.model": f"google/flan-t5-{size}", "hippro.rate_factors": RATE_FACTORS}
+        common: dict[str, Any] = {"hippro.model": f"google/flan-t5-{size}"}
+        common |= {"hippro.rate_factors": RATE_FACTORS} if size in SEARCHED else {}
         for name, system, own in (way for repeat in range(seeds) for way in _trainings(run, repeat).values()):
             searched = {"hippro.rate_seed": run.settings.seed} if "seed" in own else {}
             yield Arm(f"hippro-matched-{size}", f"{size}-{name}", system, {**common, **own, **searched})
@@ -97,6 +106,12 @@ def _rules() -> dict[str, Mapping[str, Any]]:
         {f"hippro.generation.no_{kind}": 0 for kind in ("repeat", "echo")},
     )
     return {"no-forced-length": length, "no-bans": bans, "no-rules": length | bans, "both-rules": {}}
+
+
+def _epochs(run: Run) -> dict[str, Mapping[str, Any]]:
+    plan = run.settings.hippro.emotion
+    longer = {"hippro.emotion.epochs": LONGER * plan.epochs, "hippro.emotion.checks": 2 * plan.checks}
+    return {"longer": longer, "usual-epochs": {}}
 
 
 def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
@@ -117,6 +132,7 @@ def every_arm(run: Run) -> list[Arm]:
         ),
         *(Arm("hippro-prefixes", *arm) for arm in _prefixes(run)),
         *(Arm("hippro-rules", name, "hippro", own) for name, own in _rules().items()),
+        *(Arm("hippro-epochs", name, "hipo", own) for name, own in _epochs(run).items()),
         *_matched(run),
     ]
 

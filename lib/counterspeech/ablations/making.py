@@ -5,6 +5,7 @@ from pathlib import Path
 from counterspeech.data.corpora import Corpora
 from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs import Variant
+from counterspeech.stages import LARGE
 
 
 class Maker:
@@ -19,4 +20,17 @@ class Maker:
             return self.run.need(name)
         for need in self.run.stages[name].needs:
             self.make(need)
+        if same := self._made_for_large(name):
+            self.run.adopt(name, same)
         return self.run.make(name, self.builders[name])
+
+    def _made_for_large(self, name: str) -> Path | None:
+        """The folder in which the run has done this very work for `hippro-large`, if it has.
+
+        Shipped weights do not count, as they stand in under any seed and data.
+        """
+        run, large = self.run.parent, LARGE.get(name)
+        if not large or any(run.shipped(one, borrow=run.borrow) for one in (large, *run.below(large))):
+            return None
+        on_large = Variant(run, {"hippro.model": run.settings.hippro.large_model}, LARGE)
+        return run.locate(large) if run.done(large) and on_large.key(name) == self.run.key(name) else None
