@@ -231,7 +231,8 @@ def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):
     run = Run("cpu", tmp_path, borrow=False)
-    shipped = {folder.name: read_json(folder / "stage.json")["key"] for folder in PRETRAINED.iterdir()}
+    records = PRETRAINED.rglob("stage.json")
+    shipped = {path.parent.relative_to(PRETRAINED).as_posix(): read_json(path)["key"] for path in records}
     assert shipped == {name: run.key(name) for name in shipped if name in STAGES}
 
 

@@ -107,8 +107,8 @@ def test_a_rows_tone_comes_before_the_flag():
 
 def test_every_system_that_can_be_named_is_ours_or_a_baseline():
     assert {REPLIES[system].notebook for system in SYSTEMS if system not in OURS} == {"08"}
-    with pytest.raises(UserError, match=r"hippro-large has no weights here.*--systems hippro-large"):
-        respond([POST], system="hippro-large")
+    with pytest.raises(UserError, match=r"hipo-dpo has no weights here.*--systems hipo-dpo"):
+        respond([POST], system="hipo-dpo")
 
 
 def test_the_screen_takes_the_first_candidate_that_passes_or_none(drafter):

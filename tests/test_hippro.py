@@ -250,7 +250,7 @@ def test_hippro_large_is_hippro_on_its_own_model_and_only_when_named(tmp_path):
 
     assert not {*LARGE.values()} & {*pipeline.made_by(Run("cpu", tmp_path), "07")}
     asked = Run("cpu", tmp_path, {"run.systems": ["hippro-large"], "run.pretrained": True})
-    assert [name for name in pipeline.made_by(asked, "07") if asked.todo(name) and name != "rejected"] == [
-        *LARGE.values()
-    ]
+    anew = Run("cpu", tmp_path, {"run.systems": ["hippro-large"]})
+    for run, made in ((asked, ["replies/hippro/hippro-large"]), (anew, [*LARGE.values()])):
+        assert [name for name in pipeline.made_by(run, "07") if run.todo(name) and "large" in name] == made
     assert pipeline.models_of(asked, "replies/hippro/hippro-large") == ["google/flan-t5-large"]

@@ -137,7 +137,7 @@ def test_a_pin_that_is_not_served_gives_the_latest_with_a_warning(served, monkey
 
 def test_every_model_under_the_shipped_weights_is_pinned():
     names = {
-        read_json(path).get("model") for path in PRETRAINED.glob("*/*.json") if path.stem in ("adapter", "prefixes")
+        read_json(path).get("model") for path in PRETRAINED.rglob("*.json") if path.stem in ("adapter", "prefixes")
     }
     assert len(names) >= 5
     assert [name for name in names if not hub.pinned(name)] == []

@@ -94,6 +94,8 @@ def made_by(run: Run, number: str) -> list[str]:
     idle = ["replies/", "tuned/", "large/", *(["rated-llm"] * (not run.settings.llm.endpoint))]
     idle += ["rated-"] * (run.settings.data.source == "sample")  # nobody has rated the sample
     idle += ["sound-checks"] * (not scores_soundness(run))
+    if run.shipped("large/prefix-orpo"):  # its rejected replies are made only to train from
+        needed = [name for name in needed if name != "large/rejected"]
     made = [name for name in own if name in needed or not name.startswith(tuple(idle))]
     checks = any("checker" in run.stages[name].needs for name in made)  # each notebook that asks it can train it
     return ["checker"] * (checks and "checker" not in made) + made
