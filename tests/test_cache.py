@@ -25,6 +25,7 @@ from counterspeech.stages import STAGES, Stage
 
 HIPPRO, PRETRAINED = "replies/hippro/hippro", {"run.pretrained": True}
 PREFIXES = {"prefix-strategy", "prefix-emotion", "prefix-orpo"}
+LARGE_PREFIXES = {f"large/{name}" for name in PREFIXES}
 
 
 def opened(folder, overrides=None, profile="demo"):
@@ -147,10 +148,11 @@ def test_pretrained_takes_on_the_shipped_settings_in_any_profile(tmp_path, capsy
     ("name", "value", "trained"),
     [
         ("hippro.model", "google/flan-t5-small", PREFIXES),
-        ("hippro.hierarchy", False, PREFIXES),
-        ("hippro.epsilon", 0.5, {"prefix-orpo"}),
-        ("hippro.preference_rows", 8, {"prefix-orpo"}),
-        ("hippro.train_rows", 8, {*PREFIXES, "selector"}),
+        ("hippro.hierarchy", False, PREFIXES | LARGE_PREFIXES),
+        ("hippro.epsilon", 0.5, {"prefix-orpo", "large/prefix-orpo"}),
+        ("hippro.preference_rows", 8, {"prefix-orpo", "large/prefix-orpo"}),
+        ("hippro.train_rows", 8, {*PREFIXES, *LARGE_PREFIXES, "selector"}),
+        ("hippro.large_model", "google/flan-t5-xl", LARGE_PREFIXES),
         ("hippro.model", "google/flan-t5-base", set()),
         ("search.beams", 5, set()),
     ],
@@ -159,7 +161,8 @@ def test_a_training_setting_of_the_users_is_trained_with_a_line_saying_why(tmp_p
     (profile := tmp_path / "mine.toml").write_text(f"{name} = {json.dumps(value)}")
     for run in (opened(tmp_path, PRETRAINED | {name: value}, "cpu"), opened(tmp_path, PRETRAINED, str(profile))):
         assert {stage for stage in run.departures if not run.shipped(stage)} == trained
-    said = dry_run(tmp_path, capsys, "--profile", "cpu", "--pretrained", "--set", f"{name}={value}")
+    asked = "--pretrained", "--set", "run.slow=true", "--set", f"{name}={value}"
+    said = dry_run(tmp_path, capsys, "--profile", "cpu", *asked)
     assert {line.split()[0] for line in said.splitlines() if f"is trained here: you set {name}=" in line} == trained
 
 
