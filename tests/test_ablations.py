@@ -1,3 +1,5 @@
+from functools import partial
+
 import pandas as pd
 import pytest
 import torch
@@ -125,6 +127,24 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
     assert {name for name, own in plans.items() if len(own.rate_factors) == 3} == {"base-flat"}
 
 
+def signed(name, out):
+    (out / "made.txt").write_text(name)
+
+
+@pytest.fixture
+def signing(monkeypatch):
+    """Every recipe only writes down the name of its stage."""
+    monkeypatch.setattr("counterspeech.ablations.making.recipe_of", lambda _, name: partial(signed, name))
+
+
+def made_for(run, arm, stage):
+    [varied] = [one.within(run) for one in every_arm(run) if one.name == arm]
+    folder = Maker(varied).make(stage)
+    record = read_json(folder / "stage.json")
+    assert (record["name"], record["key"], varied.done(stage)) == (stage, folder.name, True)
+    return (folder / "made.txt").read_text()
+
+
 @pytest.mark.parametrize(
     ("arm", "changes", "copied"),
     [
@@ -134,26 +154,28 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
         ("large-stacked", {"ablations.smaller": ["hippro-matched-large:hippro.train_rows=8"]}, False),
     ],
 )
-def test_a_large_arm_copies_only_the_work_that_hippro_large_did_with_its_settings(tmp_path, arm, changes, copied):
+def test_a_large_arm_copies_only_what_hippro_large_made_with_its_settings(
+    tmp_path, signing, capsys, arm, changes, copied
+):
     run = Run("cpu", tmp_path, changes, borrow=False)
-    run.make("large/prefix-strategy", lambda out: (out / "made.txt").write_text("for the main table"))
-    [varied] = [one.within(run) for one in every_arm(run) if one.name == arm]
-    maker = Maker(varied)
-    maker.builders["prefix-strategy"] = lambda out: (out / "made.txt").write_text("for the arm")
-    folder = maker.make("prefix-strategy")
-    assert (folder / "made.txt").read_text() == ("for the main table" if copied else "for the arm")
-    record = read_json(folder / "stage.json")
-    assert (record["name"], record["key"], varied.done("prefix-strategy")) == ("prefix-strategy", folder.name, True)
+    run.make("large/prefix-strategy", partial(signed, "large/prefix-strategy"))
+    assert made_for(run, arm, "prefix-strategy") == "large/" * copied + "prefix-strategy"
+    assert "WARNING" not in capsys.readouterr().err
 
 
-def test_a_large_arm_never_takes_what_came_from_the_shipped_weights(tmp_path):
+def test_a_large_arm_copies_nothing_that_other_code_made(tmp_path, signing):
+    run = Run("cpu", tmp_path, borrow=False)
+    run.make("large/prefix-strategy", lambda out: (out / "made.txt").write_text("stale"))
+    assert made_for(run, "large-stacked", "prefix-strategy") == "prefix-strategy"
+
+
+def test_a_large_arm_copies_nothing_that_came_from_the_shipped_weights(tmp_path, signing):
     run = Run("cpu", tmp_path, {"run.pretrained": True, "seed": 5})
-    run.make("large/rejected", lambda out: (out / "made.txt").write_text("from the shipped weights"))
-    [varied] = [one.within(run) for one in every_arm(run) if one.name == "large-orpo"]
-    maker = Maker(varied)
-    maker.builders = dict.fromkeys(maker.builders, lambda out: (out / "made.txt").write_text("for the arm"))
-    maker.make("rejected")
-    assert {(varied.need(name) / "made.txt").read_text() for name in ("prefix-emotion", "rejected")} == {"for the arm"}
+    run.make("large/rejected", partial(signed, "large/rejected"))
+    assert [made_for(run, "large-orpo", name) for name in ("prefix-emotion", "rejected")] == [
+        "prefix-emotion",
+        "rejected",
+    ]
 
 
 def test_the_longer_training_is_listed_beside_the_shipped_one(tmp_path):

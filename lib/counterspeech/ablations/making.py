@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from counterspeech.code_hash import code_of
 from counterspeech.data.corpora import Corpora
+from counterspeech.files import read_json
 from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs import Variant
-from counterspeech.stages import LARGE
+from counterspeech.stages import LARGE, RECORD
 
 
 class Maker:
@@ -21,11 +23,11 @@ class Maker:
         for need in self.run.stages[name].needs:
             self.make(need)
         if same := self._made_for_large(name):
-            self.run.adopt(name, same)
+            self.run.adopt(name, same, self.builders[name])
         return self.run.make(name, self.builders[name])
 
     def _made_for_large(self, name: str) -> Path | None:
-        """The folder in which the run has done this very work for `hippro-large`, if it has.
+        """The folder in which the run has done this very work for `hippro-large`, with today's code, if it has.
 
         Shipped weights do not count, as they stand in under any seed and data.
         """
@@ -33,4 +35,7 @@ class Maker:
         if not large or any(run.shipped(one, borrow=run.borrow) for one in (large, *run.below(large))):
             return None
         on_large = Variant(run, {"hippro.model": run.settings.hippro.large_model}, LARGE)
-        return run.locate(large) if run.done(large) and on_large.key(name) == self.run.key(name) else None
+        if not run.done(large) or on_large.key(name) != self.run.key(name):
+            return None
+        folder = run.locate(large)
+        return folder if read_json(folder / RECORD).get("code") == code_of(recipe_of(run, large)) else None
