@@ -147,7 +147,7 @@ def test_notebook_11_never_takes_published_scores_for_an_arm_that_was_asked_for(
     exec(loop.partition("if not published:")[0], space)
     assert made == ["replies/raucg/raucg-langevin"]
     assert "zero-steps" not in {name for _, name in space["scores"]}
-    assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) == 57
+    assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) == 67
 
 
 def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ SEEDS = ("", "-seed1", "-seed2")
 # size of FLAN-T5 -> how many seeds its matched arms have
 SIZES = {"small": 1, "base": 3, "large": 1}
 RATE_FACTORS = [0.3, 1.0, 3.0]
-SEARCHED = ("small", "base")  # on large, a search for the rates would take a CPU six hours
+SEARCHED = ("small", "base")  # on large, a search for the rates would take a CPU three hours more
 LONGER = 4  # how many times as long the arm `longer` may train its emotion prefix
 _PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
 # These studies take hours on the whole test set. They run only when named, and `smaller` must name them too.

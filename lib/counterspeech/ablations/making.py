@@ -1,5 +1,6 @@
 """An arm's replies, by the recipes that notebooks 01 to 08 call."""
 
+import gc
 from pathlib import Path
 
 from counterspeech.code_hash import code_of
@@ -24,6 +25,8 @@ class Maker:
             self.make(need)
         if same := self._made_for_large(name):
             self.run.adopt(name, same, self.builders[name])
+        if self.run.todo(name):
+            gc.collect()  # a model with prefixes refers to itself, so the last stage's may still be in memory
         return self.run.make(name, self.builders[name])
 
     def _made_for_large(self, name: str) -> Path | None:
