@@ -1,0 +1,13 @@
+"""The share of each system's labelled test replies that is sound: `python benchmarks/judge_by_system.py`.
+
+It is counted once by the labels and once by the judge. Notebook 09 draws the same shares, without the systems' names.
+"""
+
+from counterspeech.data.corpora import Corpora
+from counterspeech.data.readings import readings
+from counterspeech.evaluation.scoring import Scorer
+
+table = readings(Corpora()).query("part == 'test'").rename(columns={"sound": "labels"})
+table["judge"] = Scorer.open().scores(table, ["sound"])["sound"] >= 0.5
+systems = table.groupby("system")
+print(systems[["labels", "judge"]].mean().round(2).assign(replies=systems.size()).to_string())
