@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -202,6 +203,12 @@ def test_the_table_marks_differences_other_judges_and_what_was_not_run(board):
     assert r"| \[my\_sys\] 50% \& #1 \<b\>\|\$x^2\$ {é}\~\\\* |" in board.markdown()
     assert r"\textbf{mine} & a\_b & 20 & 1.000" in board.latex()
     assert r"{[}my\_sys{]} 50\% \& \#1 $<$b$>$$|$\$x" in board.latex()
+
+
+def test_the_legend_says_where_a_mean_is_over_fewer_replies(board):
+    assert "fewer" not in board.legend
+    gappy = replace(board, scores=board.scores.assign(meteor=board.scores["meteor"].mask(board.scores.index < 13)))
+    assert "fewer replies than n. The fewest: meteor 7." in gappy.legend
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

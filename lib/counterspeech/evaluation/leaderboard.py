@@ -84,6 +84,9 @@ class Leaderboard:
         parts += [f"{mark} {meaning}." for mark, meaning in provenance.MARKS.items() if mark in shown]
         if shares := [metric for metric in self.metrics if metric in SHARES]:
             parts.append(f"For {' and '.join(shares)}, a score is the share of replies judged at .5 or more.")
+        counts = self.summary.join(self.systems["n"].rename("all"), on="system").query("0 < n < all")
+        if fewest := [f"{metric} {n}" for metric, n in counts.groupby("metric", sort=False)["n"].min().items()]:
+            parts.append(f"Some means are over fewer replies than n. The fewest: {', '.join(fewest)}.")
         return " ".join(parts + ["↓ lower is better."] * ("↓" in shown))
 
     def latex(self) -> str:
