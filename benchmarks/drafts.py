@@ -1,6 +1,6 @@
 """How good `respond`'s drafts are, and who gets one. data/labelled/README.md describes the files.
 
-python benchmarks/drafts.py                  the figures of docs/drafting.md, from the saved drafts and labels
+python benchmarks/drafts.py                  the figures of docs/results.md, from the saved drafts and labels
 python benchmarks/drafts.py instruct|hippro  draft anew. Unchanged drafts keep their labels
 python benchmarks/drafts.py judge            score the saved drafts with the judge of `sound` and `specific`
 python benchmarks/drafts.py gate             decide anew which harmless and DynaHate posts get a draft

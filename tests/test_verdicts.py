@@ -56,6 +56,16 @@ def test_the_verdict_on_a_paper_s_lead_of_five_points(tmp_path, method, rival, v
     assert (found.verdict, found.reason, found.lead) == (verdict, reason, pytest.approx(method[0] - rival))
 
 
+@pytest.mark.parametrize(("shared", "others", "verdict"), [(0.93, 1.0, "contradicted"), (0.98, 0.5, "inconclusive")])
+def test_the_room_for_a_lead_is_measured_on_the_posts_that_both_answered(tmp_path, shared, others, verdict):
+    few = pd.DataFrame({"item": POSTS[:40], "post": POSTS[:40], "sroc": shared + 0.01 * WOBBLE[:40]})
+    every = pd.DataFrame({"item": POSTS, "post": POSTS, "sroc": [shared] * 40 + [others] * 60})
+    about = [{"study": "raucg", "system": name, "n": 100, "distinct2": 0, "self_bleu": 0} for name in "ab"]
+    write_results(tmp_path, {("raucg", "a"): few, ("raucg", "b"): every}, about)
+    write_summary(tmp_path, 50)
+    assert Findings(tmp_path, 1000).judge("raucg", "a", ["b"], "sroc", effect=0.05).verdict == verdict
+
+
 def test_no_difference_contradicts_nothing_where_the_paper_gives_no_size(tmp_path):
     ours = findings(tmp_path, "raucg", "sroc", a=(0.5, 0.01), b=(0.5, 0))
     assert ours.judge("raucg", "a", ["b"], "sroc").verdict == "inconclusive"

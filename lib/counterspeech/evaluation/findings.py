@@ -10,7 +10,7 @@ import pandas as pd
 
 from counterspeech.evaluation.results import measured, read_rivals, read_systems
 from counterspeech.evaluation.scoring import LOWER_IS_BETTER
-from counterspeech.evaluation.statistics import compare, compare_shares, significant
+from counterspeech.evaluation.statistics import compare, compare_shares, counted, significant
 from counterspeech.evaluation.summary import with_interval
 from counterspeech.stages import WAYS
 
@@ -150,14 +150,25 @@ class Findings:
         own = (rows["system"] == system) | (rows["system"].str.replace(REPEATS, "", regex=True) == system)
         return [*rows.loc[own, "model"], ""][0]
 
+    def _named(self, study: str, pooled: bool) -> pd.DataFrame:
+        """The study's scores. If `pooled`, a system's repeats all have its name."""
+        scores = self.scores(study)
+        return scores.assign(system=scores["system"].str.replace(REPEATS, "", regex=True)) if pooled else scores
+
+    def _room(self, study: str, system: str, rival: str, metric: str, pooled: bool) -> float:
+        """How far the rival is below 1, on the test rows that both systems answered; NaN where 1 is not the top."""
+        if study == HIT_RATE or metric in LOWER_IS_BETTER or metric not in self.scores(study):
+            return math.nan
+        scores = counted(self._named(study, pooled)).dropna(subset=metric)
+        own, other = (scores[scores["system"] == name] for name in (system, rival))
+        return 1 - other.loc[other["item"].isin(own["item"]), metric].mean()
+
     def _tests(self, study: str, system: str, pooled: bool) -> pd.DataFrame:
         """`system` against every other system of the study, on every metric: the tests behind notebook 10's stars."""
         if study == HIT_RATE:
             rates = self.table(study).set_index("k").rename(index="hit@{}".format)
             return compare_shares(rates.drop(columns="n"), system, int(rates["n"].iloc[0]))
-        scores = self.scores(study)
-        if pooled:
-            scores = scores.assign(system=scores["system"].str.replace(REPEATS, "", regex=True))
+        scores = self._named(study, pooled)
         pairs = [(system, other) for other in scores["system"].unique() if other != system]
         return compare(scores, measured(scores, study), pairs=pairs, resamples=self.resamples)
 
@@ -181,7 +192,8 @@ class Findings:
             sign = -1 if (metric in LOWER_IS_BETTER) != (first != system) else 1
             ends = sign * tests[["low", "high"]]
             leads = {"lead": sign * tests["difference"], "low": ends.min(axis=1), "high": ends.max(axis=1)}
-            each.append(tests.assign(rival=rival, significant=significant(tests), **leads))
+            room = self._room(study, system, rival, metric, pooled)
+            each.append(tests.assign(rival=rival, significant=significant(tests), room=room, **leads))
         return pd.concat(each) if each else pd.DataFrame()
 
     def judge(
@@ -202,8 +214,7 @@ class Findings:
         """
         found = []
         for row in self._leads(study, system, rivals, metric).itertuples():
-            room = math.nan if metric in LOWER_IS_BETTER else 1 - self.level(study, row.rival, metric)
-            verdict = decide(row.lead, row.low, row.high, row.significant, effect, room)
+            verdict = decide(row.lead, row.low, row.high, row.significant, effect, row.room)
             verdict = decide_tie(row.lead, row.low, row.significant, tie) if tie else verdict
             found.append(Finding(*verdict, row.rival, row.lead, row.low, row.high, row.n))
         if not found:
