@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 from counterspeech import pipeline
 from counterspeech.data.passages import OMITTED, Passages, restored
 from counterspeech.errors import UserError
-from counterspeech.evaluation.results import read_systems, write_csv, write_results
+from counterspeech.evaluation.llm_judge import LLM_METRICS
+from counterspeech.evaluation.provenance import parts_of
+from counterspeech.evaluation.results import read_rivals, read_systems, write_csv, write_results
+from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import RESULTS, write_json
-from counterspeech.published_replies import corpus_texts, read_replies
+from counterspeech.published_replies import corpus_texts, read_replies, replies_path
 from counterspeech.publishing import LEFT_OUT, QUOTING, cleaned, corpus_passages, publish_results
 from counterspeech.runs import Run
 
@@ -124,3 +127,20 @@ def test_publishing_some_notebooks_leaves_the_tables_of_the_others(sample, tmp_p
     assert {path.stem for path in target.iterdir()} == {"speed", "hippro_speed"}
     publish_results(run, sample, target)
     assert len(list(target.iterdir())) == 4
+
+
+def test_every_published_row_has_its_replies_its_origin_and_the_shipped_judges():
+    systems = read_systems(RESULTS)
+    kept = {own.key for own in systems.itertuples() if replies_path(RESULTS, own.study, own.system).is_file()}
+    assert set(systems["key"]) == kept
+    assert set(systems["precision"]) <= {"bf16", "fp32"}
+    assert systems["commit"].str.match("[0-9a-f]{7}").all()
+    for part, present in parts_of(Scorer.open().run).items():
+        assert part == "llm" or set(systems[part]) == {present}, part
+
+
+def test_the_llm_judge_has_rated_the_same_posts_of_every_raucg_system_but_its_own():
+    scores, systems = read_rivals(RESULTS, "raucg")
+    rated = scores.dropna(subset=list(LLM_METRICS))
+    assert set(systems.index) - set(rated["system"]) == {"raucg-large", "instruct"}
+    assert rated["item"].value_counts().tolist() == [len(systems) - 2] * 100

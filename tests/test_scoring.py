@@ -296,7 +296,7 @@ def test_the_main_tables_follow_from_the_committed_scores_alone(study, system, c
     np.testing.assert_allclose(summary[["mean", "low", "high"]], committed[["mean", "low", "high"]], atol=1e-4)
     table = results.main_table(summary, results.read_results(RESULTS, study)[1], study)
     assert table.loc[(system, "paper"), column] == paper
-    assert study == "hippro" or table.loc[(system, "ours"), "factuality †"] == "not run"
+    assert study == "hippro" or table.loc[("raucg-large", "ours"), "factuality †"] == "not run"
 
 
 def test_the_empty_reply_does_not_set_the_shading_of_the_controls():
