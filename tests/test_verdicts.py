@@ -104,7 +104,8 @@ def test_raucg_s_claims_go_to_the_paper_s_own_sampler_where_a_run_has_it(tmp_pat
     )
     assert (row["lead"], row["the paper"]) == (pytest.approx(-0.3), "+0.045")
     assert (row["verdict"], row["confounds"]) == ("confounded", ["models", "steps"])
-    assert "raucg-exact" not in set(verdicts.query("paper == 'ours'")["system"])
+    ours = verdicts.query("paper == 'ours' and says.str.startswith('raucg-langevin')")
+    assert set(ours["system"]) == {"raucg-langevin"}
 
 
 @pytest.mark.parametrize(("seeds", "lead"), [(["", "-seed1"], 0.0), (["", "-seed1", "-seed2"], 0.3)])
@@ -113,7 +114,7 @@ def test_the_hierarchy_is_judged_on_the_matched_arms_once_every_seed_has_run(tmp
     findings(tmp_path, "hippro-prefixes", "sc", **small)
     arms = {"base-stacked": (0.8, 0.1), "base-flat": (0.5, 0)}
     ours = findings(tmp_path, "hippro-matched-base", "sc", **{arm + seed: arms[arm] for arm in arms for seed in seeds})
-    row, _ = verdict_on("Two stacked prefixes follow the strategy more often than one flat prefix", ours)
+    row, _ = verdict_on("Two stacked prefixes follow the strategy more often than one matched flat prefix", ours)
     assert (row["lead"], row["the paper"]) == (pytest.approx(lead), "+0.458")
 
 

@@ -80,7 +80,7 @@ def kappas(claim: Claim, ours: Findings) -> Checked | None:
     gaps = ours.table("annotators").set_index("table")["largest gap"] if ours.has("annotators") else {}
     if (gap := gaps.get(int(claim.section.removeprefix("Table ")))) is None:
         return None
-    return gap < ROUNDING, f"from the authors' public files, the largest gap is {gap:.3f}"
+    return gap < ROUNDING, f"worked out from the authors' public files, it differs from the table by up to {gap:.3f}"
 
 
 def tested_posts(claim: Claim, ours: Findings) -> Checked | None:
