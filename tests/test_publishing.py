@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import pandas as pd
@@ -144,3 +147,15 @@ def test_the_llm_judge_has_rated_the_same_posts_of_every_raucg_system_but_its_ow
     rated = scores.dropna(subset=list(LLM_METRICS))
     assert set(systems.index) - set(rated["system"]) == {"raucg-large", "instruct"}
     assert rated["item"].value_counts().tolist() == [len(systems) - 2] * 100
+
+
+def test_a_run_of_no_system_draws_both_published_tables_without_a_model(real, tmp_path):
+    words = ["run", "--profile", "cpu", "--pretrained", "--systems", "none", "--workdir", tmp_path / "run"]
+    offline = {"HF_HUB_CACHE": str(tmp_path / "no-models"), "HF_HUB_OFFLINE": "1"}
+    subprocess.run([sys.executable, "-m", "counterspeech", *words], env=os.environ | offline, check=True)
+    drawn, published = (
+        pd.read_csv(folder / "summary.csv", index_col=["study", "system", "metric"]).sort_index()
+        for folder in (tmp_path / "run/results", RESULTS)
+    )
+    pd.testing.assert_frame_equal(drawn, published.loc[["hippro", "raucg"]], atol=1e-4)
+    assert {path.name for path in (tmp_path / "run/tables").glob("*.tex")} == {"hippro.tex", "raucg.tex"}

@@ -18,6 +18,7 @@ from counterspeech.stages import CONTROLS, JUDGE_STAGES, SCORING, covers, stages
 
 EVALUATION, ABLATIONS, RATINGS, SPEED = "10", "11", "12", "13"
 ALL = "all"  # for `--only`: every notebook of the run's studies, even where `run.systems` names a few systems
+NONE = "none"  # for `--systems`: make none, so that the main tables show only the scores that are there
 ONLY_FOR = {"raucg": ("02", "03", "04", "05", SPEED), "hippro": ("06", "07", SPEED)}
 T5, SEQ2SEQ, CAUSAL, ENCODER = "a T5", "an encoder-decoder like BART", "a decoder like GPT-2", "an encoder like BERT"
 KINDS = {"t5": T5, "bart": SEQ2SEQ} | dict.fromkeys(("bert", "roberta", "deberta-v2"), ENCODER)
@@ -146,7 +147,7 @@ def plan(run: Run, only: Sequence[str] = ()) -> list[str]:
     added = {name: number for name, number in added_systems().items() if name not in listed} if asked else {}
     systems = {system_of(name) for name in run.stages if name.startswith("replies/")}.union(added, *CONTROLS.values())
     for system in asked:
-        if system not in systems:
+        if system not in (*systems, NONE):
             raise unknown("system", system, sorted(systems))
     names = {path.stem: number for number, path in known.items()} | {
         path.name: number for number, path in known.items()
@@ -185,7 +186,7 @@ def models_of(run: Run, name: str) -> list[str]:
 
 def needed_models(run: Run, numbers: Sequence[str]) -> list[str]:
     names = {model for number in numbers for name in made_by(run, number) for model in models_of(run, name)}
-    if EVALUATION in numbers or ABLATIONS in numbers:
+    if (EVALUATION in numbers and list(run.settings.run.systems) != [NONE]) or ABLATIONS in numbers:
         names |= _models_in(run, SCORING).union(*(models_of(run, judge) for judge in JUDGE_STAGES))
         names.update(run.settings.llm.local_models())
     if run.shipped("judge-sound") and not scores_soundness(run):

@@ -76,7 +76,7 @@ def add_to(commands: Commands) -> None:
     run = commands.add_parser("run", help="run the notebooks in order; run it again to resume")
     run.add_argument("--profile", **profile)  # type: ignore[arg-type]
     run.add_argument("--only", type=comma_list, default=[], metavar="05,07", help="these notebooks, and what they need")
-    run.add_argument("--systems", type=comma_list, default=[], metavar="a,b", help="generate and score only these")
+    run.add_argument("--systems", type=comma_list, default=[], metavar="a,b", help="make and score only these, or none")
     run.add_argument("--metrics", type=comma_list, default=[], metavar="a,b", help="score only these metrics")
     run.add_argument("--redo", type=comma_list, default=[], metavar="STAGE", help="remake these, and what needs them")
     run.add_argument("--set", action="append", default=[], metavar="key=value", help="change a setting; repeatable")
