@@ -6,8 +6,9 @@ It is counted once by the labels and once by the judge. Notebook 09 draws the sa
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.readings import readings
 from counterspeech.evaluation.scoring import Scorer
+from counterspeech.evaluation.statistics import counted
 
 table = readings(Corpora()).query("part == 'test'").rename(columns={"sound": "labels"})
-table["judge"] = Scorer.open().scores(table, ["sound"])["sound"] >= 0.5
+table["judge"] = counted(Scorer.open().scores(table, ["sound"]))["sound"]
 systems = table.groupby("system")
 print(systems[["labels", "judge"]].mean().round(2).assign(replies=systems.size()).to_string())

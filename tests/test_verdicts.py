@@ -106,6 +106,8 @@ def test_raucg_s_claims_go_to_the_paper_s_own_sampler_where_a_run_has_it(tmp_pat
     assert (row["verdict"], row["confounds"]) == ("confounded", ["models", "steps"])
     ours = verdicts.query("paper == 'ours' and says.str.startswith('raucg-langevin')")
     assert set(ours["system"]) == {"raucg-langevin"}
+    [named] = verdicts.query("paper == 'ours' and system == 'raucg-exact'")["says"]
+    assert named.startswith("raucg-exact")
 
 
 @pytest.mark.parametrize(("seeds", "lead"), [(["", "-seed1"], 0.0), (["", "-seed1", "-seed2"], 0.3)])
