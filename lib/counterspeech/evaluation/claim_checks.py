@@ -73,14 +73,15 @@ def corpus_size(claim: Claim) -> Checked:
 
 def parameters(claim: Claim) -> Checked:
     one = 3 * 24 * 2 * 4096  # tokens, layers, a key and a value, and the width of FLAN-T5-XXL
-    return 4 * one == _printed(claim), f"Eq. 1 and 2 train four tables of {one:,} each"
+    return 4 * one == _printed(claim), f"Eq. 1 and 2 train {4 * one:,}: four tables of that size"
 
 
 def kappas(claim: Claim, ours: Findings) -> Checked | None:
     gaps = ours.table("annotators").set_index("table")["largest gap"] if ours.has("annotators") else {}
     if (gap := gaps.get(int(claim.section.removeprefix("Table ")))) is None:
         return None
-    return gap < ROUNDING, f"worked out from the authors' public files, it differs from the table by up to {gap:.3f}"
+    found = "matches the table" if gap < ROUNDING else f"differs from the table by up to {gap:.3f}"
+    return gap < ROUNDING, f"worked out from the authors' public files, it {found}"
 
 
 def tested_posts(claim: Claim, ours: Findings) -> Checked | None:
