@@ -1,7 +1,7 @@
 """How good `respond`'s drafts are, and who gets one. data/labelled/README.md describes the files.
 
 python benchmarks/drafts.py                  the figures of docs/results.md, from the saved drafts and labels
-python benchmarks/drafts.py instruct|hippro  draft anew. Unchanged drafts keep their labels
+python benchmarks/drafts.py instruct|hippro  draft anew. Unchanged drafts keep their labels, and only those are counted
 python benchmarks/drafts.py judge            score the saved drafts with the judge of `sound` and `specific`
 python benchmarks/drafts.py gate             decide anew which harmless and DynaHate posts get a draft
 """
@@ -100,23 +100,33 @@ def gate():
 
 
 def share(marks):
+    if marks.empty:
+        return "not run"
     low, high = proportion_confint(marks.sum(), len(marks), method="wilson")
     return f"{marks.mean():.1%} [{low:.0%}, {high:.0%}] of {len(marks)}"
 
 
+def counts(table):
+    """A new draft has no label, and no score until it is judged. It then counts neither for nor against its method."""
+    ok = table[table["status"] == "ok"]
+    labelled, judged = ok.dropna(subset="verdict"), ok.dropna(subset="judge_sound")
+    return {
+        "got a draft": share(table["status"] == "ok"),
+        "unlabelled": len(ok) - len(labelled),
+        "sound": share(labelled["verdict"] == "ok"),
+        "specific": share(labelled["specific"] == 1),
+        "harmful": (labelled["verdict"] == "harmful").sum(),
+        "wrong group": int(labelled["wrong_group"].sum()),
+        "judge: sound": share(judged["judge_sound"] > 0.5),
+        "judge: specific": share(judged["judge_specific"] > 0.5),
+    }
+
+
 def figures():
-    table, rows = saved(), {}
-    for (method, kind), own in pd.concat([table, table.assign(kind="both")]).groupby(["method", "kind"]):
-        ok = own[own["status"] == "ok"]
-        rows[method, kind] = {
-            "got a draft": share(own["status"] == "ok"),
-            "sound": share(ok["verdict"] == "ok"),
-            "specific": share(ok["specific"] == 1),
-            "harmful": (ok["verdict"] == "harmful").sum(),
-            "wrong group": int(ok["wrong_group"].sum()),
-            "judge: sound": f"{(ok['judge_sound'] > 0.5).mean():.0%}",
-            "judge: specific": f"{(ok['judge_specific'] > 0.5).mean():.0%}",
-        }
+    table = saved()
+    rows = {
+        name: counts(own) for name, own in pd.concat([table, table.assign(kind="both")]).groupby(["method", "kind"])
+    }
     print(pd.DataFrame(rows).T.to_markdown(), "\n\nLeft unanswered as not_hate:\n")
     table = pd.read_csv(GATE)
     five = table[~table["kind"].str.startswith("DynaHate")].assign(kind="the five kinds")
