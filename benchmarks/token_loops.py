@@ -5,13 +5,13 @@ import time
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from counterspeech.additions.search import beam_search
 from counterspeech.baselines.writer import Writer
 from counterspeech.data.corpora import Corpora
 from counterspeech.models.classifier import Classifier
 from counterspeech.raucg.energy import Energy, Models
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.langevin import starting_logits
-from counterspeech.raucg.search import beam_search
 from counterspeech.settings import load_settings
 
 GPT2, T5, CPU = "distilbert/distilgpt2", "google/flan-t5-small", load_settings("cpu")

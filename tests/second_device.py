@@ -137,10 +137,10 @@ def main(profile, folder, *names):
     )
     os.environ["ACCELERATE_TORCH_DEVICE"] = str(CARD)
 
+    from counterspeech.additions.sources import read_knowledge
     from counterspeech.drafting.instruct import Instructor
     from counterspeech.evaluation.scoring import Scorer
     from counterspeech.raucg import energy
-    from counterspeech.raucg.sources import read_knowledge
     from counterspeech.recipes import baselines
     from counterspeech.recipes.by_stage import recipe_of
     from counterspeech.results.systems import score_system

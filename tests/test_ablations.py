@@ -6,9 +6,7 @@ import torch
 
 from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
 from counterspeech.ablations.making import Maker
-from counterspeech.ablations.repeats import by_seed
-from counterspeech.ablations.searches import emotion_losses, searched_rates
-from counterspeech.ablations.sizes import by_size
+from counterspeech.ablations.tables import by_seed, by_size, emotion_losses, searched_rates
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError

@@ -121,7 +121,7 @@ def test_every_example_is_laid_out_once_an_epoch():
 
 
 def test_calibration_by_hand():
-    found = calibrate(np.array([[0.0, 2 * math.log(3)]] * 4), np.array([1, 1, 1, 0]))
+    found = calibrate(np.array([[0.0, 2 * math.log(3)]] * 4), np.eye(2)[[1, 1, 1, 0]])
     assert (found["temperature"], found["accuracy"]) == pytest.approx((2, 0.75), abs=1e-3)
     table = pd.DataFrame({"label": list("aaab"), "predicted": list("aaba"), "confidence": [0.95, 0.65, 0.65, 1.0]})
     assert cards.calibration_error(table) == pytest.approx((0.975 - 0.5) / 2 + (0.65 - 0.5) / 2)

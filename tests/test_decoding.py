@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 import torch
 
-from counterspeech.models.decoding import decode
+from counterspeech.models.decoding import Reply, decode, write
 from counterspeech.models.loading import load_model
 from counterspeech.models.prefixes import Prefixed
 
@@ -42,11 +42,16 @@ def test_a_samples_likelihood_is_its_score_in_one_whole_pass(prefixed, batch):
         assert reply.likelihood == pytest.approx(-loss.item(), abs=1e-3)
 
 
-def test_draws_follow_the_tempered_top_k(prefixed, batch):
-    def steer(_, scores):
-        scores.fill_(-50)[:, 5:8] = torch.tensor([0.6, 0.3, 0.1]).log()
+def test_draws_follow_the_tempered_top_k():
+    class Fixed:
+        def scores(self, tokens):
+            return torch.tensor([1e-9] * 5 + [0.6, 0.3, 0.1]).log().repeat(len(tokens), 1)
+
+        def keep(self, slots):
+            return list(slots)
 
     torch.manual_seed(0)
-    replies = decode(prefixed.base, **batch, max_new_tokens=1, samples=250, top_k=2, temperature=0.5, steer=steer)
+    replies = [Reply(0, sample) for sample in range(1000)]
+    write(Fixed(), replies, [[]], first=0, end=1, max_new_tokens=1, top_k=2, temperature=0.5)
     shares = pd.Series([reply.tokens[0] for reply in replies]).value_counts(normalize=True)
     assert shares.to_dict() == pytest.approx({5: 0.8, 6: 0.2}, abs=0.04)  # .36 to .09

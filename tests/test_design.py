@@ -9,7 +9,7 @@ from counterspeech.settings import load_settings
 
 ROOT = Path(__file__).parent.parent
 LIBRARY = ROOT / "lib" / "counterspeech"
-METHODS = {"raucg", "hippro", "baselines", "evaluation"}
+METHODS = {"raucg", "hippro", "baselines", "evaluation"}  # none imports another
 
 
 STORE = {f"runs.{name}" for name in ("store", "stages", "baselines", "manifest", "migration", "shipped", "code_hash")}

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from counterspeech import respond
+from counterspeech.additions.sources import read_knowledge
 from counterspeech.cli import main
 from counterspeech.data.posts import plain, surely_foreign
 from counterspeech.data.tables import read_table
@@ -20,7 +21,6 @@ from counterspeech.drafting.request import OURS, REPLIES, SYSTEMS, make_request,
 from counterspeech.drafting.responding import COLUMNS, open_run
 from counterspeech.drafting.screening import capitalised, wording_fault
 from counterspeech.errors import UserError
-from counterspeech.raucg.sources import read_knowledge
 
 SMALL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 POST = "Refugees bring nothing to this country."

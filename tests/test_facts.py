@@ -3,13 +3,13 @@ import tomllib
 import pandas as pd
 import pytest
 
+from counterspeech.additions.facts import FactFinder, attacked, unnamed
+from counterspeech.additions.sources import debates_of
 from counterspeech.data.corpora import Corpora
-from counterspeech.data.evidence_labels import evidence_counts
+from counterspeech.data.readings import evidence_counts
 from counterspeech.data.text import text_key
 from counterspeech.files import CHARGES, FACTS, LABELLED
-from counterspeech.raucg.facts import FactFinder, attacked, unnamed
 from counterspeech.raucg.repository import build_repository
-from counterspeech.raucg.sources import debates_of
 from counterspeech.settings import load_settings
 
 TABLE = pd.read_csv(FACTS, keep_default_na=False).set_index("text")

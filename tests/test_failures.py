@@ -1,6 +1,6 @@
 import pytest
 
-from counterspeech.raucg.failures import decoder_failures, flipped
+from counterspeech.additions.failures import decoder_failures, flipped
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import PROFILE
+from counterspeech.additions.rare_tones import with_rare_pairs
 from counterspeech.data.splits import first_rows
 from counterspeech.errors import UserError
 from counterspeech.hippro.orpo import preference_trainer, train_orpo, write_rejected
 from counterspeech.hippro.preference import odds_ratio_loss
-from counterspeech.hippro.rare_tones import with_rare_pairs
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import (
     examples,

@@ -9,6 +9,7 @@ import pytest
 from transformers import PreTrainedModel
 
 from counterspeech import respond
+from counterspeech.additions.sources import read_knowledge
 from counterspeech.drafting import prompts, responding
 from counterspeech.drafting.drafter import OVERRULED, THREAT, UNREAD
 from counterspeech.drafting.instruct import Instructor
@@ -19,7 +20,6 @@ from counterspeech.drafting.showing import lines
 from counterspeech.drafting.slurs import first_slur
 from counterspeech.errors import UserError
 from counterspeech.models.chat import local_chat
-from counterspeech.raucg.sources import read_knowledge
 from scripted_server import completion, scripted_server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

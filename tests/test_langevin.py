@@ -12,10 +12,10 @@ from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.langevin import descend, langevin_system, read_out, sample, starting_logits
 from counterspeech.raucg.plain import PlainChain, reply_energy
 from counterspeech.raucg.rereading import Rereader
-from counterspeech.raucg.speed import step_costs
 from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs.store import Run
 from counterspeech.settings import load_settings
+from counterspeech.timing.sampler import step_costs
 
 SETTINGS, LLAMA = load_settings("demo"), "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS = SETTINGS.energy.model_copy(update={"tau": 0.7, "gamma": 2.0, "top_k": 5, "margin": 0.0})

@@ -3,8 +3,16 @@ import pytest
 from matplotlib.figure import Figure
 
 from counterspeech.data.kappa import cohen_matrix, fleiss
-from counterspeech.hippro.agreement import emotion_votes, lone_dissent, paper_matrix
-from counterspeech.hippro.statistics import combination_counts, draw_panels, mean_lengths, paper_counts, shares
+from counterspeech.data.multiconan import (
+    combination_counts,
+    draw_panels,
+    emotion_votes,
+    lone_dissent,
+    mean_lengths,
+    paper_counts,
+    paper_matrix,
+    shares,
+)
 
 ROWS = pd.DataFrame(
     [

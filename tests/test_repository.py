@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 import zstandard
 
+from counterspeech.additions.sources import read_knowledge
 from counterspeech.data.cmv import Debate, clean, public_debates, view
 from counterspeech.data.groups import QUERIES
 from counterspeech.data.splits import HeldOut
 from counterspeech.errors import UserError
 from counterspeech.files import FACTS
 from counterspeech.raucg.repository import Repository, build_repository, gather, top_posts
-from counterspeech.raucg.sources import read_knowledge
 from counterspeech.runs import manifest
 from counterspeech.runs.store import Run
 

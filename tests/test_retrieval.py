@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
+from counterspeech.additions.search import sound_only
 from counterspeech.data.cmv import Debate
 from counterspeech.files import PRETRAINED
 from counterspeech.models.classifier import Classifier
@@ -12,7 +13,7 @@ from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.hit_rate import hit_rate
 from counterspeech.raucg.repository import build_repository
-from counterspeech.raucg.retrieval import Index, Retriever, embed_repository, predict_target, sound_only
+from counterspeech.raucg.retrieval import Index, Retriever, embed_repository, predict_target
 from counterspeech.raucg.stance import StanceEncoder, contrastive_loss, side_loss, train_stance, triplets
 from counterspeech.runs.plan import make_plan
 from counterspeech.runs.stages import stages_of

@@ -7,12 +7,12 @@ import pytest
 
 import watching
 from conftest import PROFILE
+from counterspeech.additions.facts import FactFinder
+from counterspeech.additions.search import writer_system
 from counterspeech.baselines import systems
 from counterspeech.data.text import fold
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import generate, read_rows
-from counterspeech.raucg.facts import FactFinder
-from counterspeech.raucg.rivals import writer_system
 from counterspeech.recipes import raucg as recipes
 from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.runs.store import Run

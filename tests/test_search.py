@@ -4,13 +4,13 @@ import pandas as pd
 import pytest
 import torch
 
+from counterspeech.additions.search import beam_search, best_evidence, pulls_of, search_system
+from counterspeech.additions.wording import Wording, grams
 from counterspeech.evaluation.lexical import retention
 from counterspeech.files import PRETRAINED
 from counterspeech.models.classifier import Classifier
 from counterspeech.raucg.fitness import INSTRUCTION
 from counterspeech.raucg.primed import Primed
-from counterspeech.raucg.search import beam_search, best_evidence, pulls_of, search_system
-from counterspeech.raucg.wording import Wording, grams
 from counterspeech.settings import load_settings
 
 CHANGES = {

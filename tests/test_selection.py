@@ -5,17 +5,25 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from counterspeech.additions import selection
+from counterspeech.additions.conformity import WordCounts
+from counterspeech.additions.selection import (
+    FAULT,
+    Chooser,
+    best_of,
+    garbled,
+    rechecked,
+    sample_replies,
+    selecting_system,
+)
 from counterspeech.files import PRETRAINED
-from counterspeech.hippro import selection
-from counterspeech.hippro.conformity import WordCounts
-from counterspeech.hippro.selection import FAULT, Chooser, best_of, garbled, rechecked, sample_replies, selecting_system
-from counterspeech.hippro.speed import operations, our_batches, paper_batch
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.runs import plan as planning
 from counterspeech.runs.store import Run
 from counterspeech.settings import Recheck, load_settings
+from counterspeech.timing.training import operations, our_batches, paper_batch
 
 SETTINGS = load_settings("cpu")
 RULES = SETTINGS.hippro.generation.model_copy(update={"max_new_tokens": 8})

@@ -46,7 +46,7 @@ def test_no_held_out_text_is_trained_on_or_indexed(corpora):
     pairs, asides = corpora.counter_pairs("train", "guide"), corpora.asides("train", "guide")
     limits = {"max_harm": 1, "min_words": 1, "max_words": 999}
     repository = build_repository(gather(corpora, [], 100), lambda t: np.zeros(len(t)), corpora.held_out, **limits)
-    used = {name: judge_examples(name, corpora, "train", 30_000, wider=0.3) for name in LABELS} | {
+    used = {name: judge_examples(name, corpora, "train", 30_000, beyond=0.3) for name in LABELS} | {
         "guide": counter_examples(pairs, asides, 30_000, 0),
         "screen": harm_examples(corpora, "train", "guide", 30_000, 0),
         "stance": corpora.stance,

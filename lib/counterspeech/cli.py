@@ -11,7 +11,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NoReturn
 
 from counterspeech import __version__, launch
-from counterspeech.commands import responding, running, scoring, teaching
+from counterspeech.commands import responding, running, scoring
 from counterspeech.commands.terminal import Terminal
 from counterspeech.errors import NotebookError, UserError, disk_fault, printable
 
@@ -22,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="counterspeech", description="Rerun and check RAUCG and HiPPrO.")
     top.add_argument("--version", action="version", version=f"counterspeech {__version__}")
     commands = top.add_subparsers(required=True, metavar="command")
-    for module in (running, responding, scoring, teaching):
+    for module in (running, responding, scoring):
         module.add_to(commands)
     return top
 

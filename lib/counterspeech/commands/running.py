@@ -1,4 +1,4 @@
-"""`run`, `validate` and `download`."""
+"""`run`, `validate`, `download` and `lab`."""
 
 import argparse
 from pathlib import Path
@@ -82,6 +82,15 @@ def _download(args: argparse.Namespace) -> None:
         print(name)
 
 
+def _lab(args: argparse.Namespace) -> None:
+    from counterspeech.runs import lab
+
+    options = ["--no-browser"] if args.no_browser else []
+    if args.port is not None:
+        options.append(f"--port={args.port}")
+    lab.open_lab(args.folder or lab.default_folder(), options)
+
+
 def add_to(commands: Commands) -> None:
     profile = {"default": "", "metavar": "P", "help": "demo (the default), cpu, gpu-day, paper, or a TOML file"}
 
@@ -114,3 +123,10 @@ def add_to(commands: Commands) -> None:
     download = commands.add_parser("download", help="fetch a profile's models and data, for offline use")
     download.add_argument("--profile", **profile)  # type: ignore[arg-type]
     download.set_defaults(action=_download)
+
+    lab = commands.add_parser("lab", help="open working copies of the notebooks and docs in JupyterLab")
+    where = "their folder (default: lab in a checkout, or else counterspeech-lab); files there are kept"
+    lab.add_argument("folder", nargs="?", type=Path, metavar="D", help=where)
+    lab.add_argument("--port", type=int, metavar="N", help="serve on this port (default: 8888, or the next free one)")
+    lab.add_argument("--no-browser", action="store_true", help="only print the address")
+    lab.set_defaults(action=_lab)

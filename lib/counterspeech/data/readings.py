@@ -1,5 +1,7 @@
 """The model-labelled replies in `data/labelled`. Their posts are stored as hashes, and joined here to the corpora."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from counterspeech.data import wider
@@ -8,6 +10,7 @@ from counterspeech.data.text import text_key
 from counterspeech.files import LABELLED
 
 QUESTIONS = ("sound", "specific")
+FILES = ("replies", "fluent", "written")
 
 
 def labels(file: str = "replies") -> pd.DataFrame:
@@ -52,3 +55,15 @@ def kappas() -> pd.DataFrame:
         for name in QUESTIONS
     }
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def evidence_counts(path: Path = LABELLED / "evidence.csv") -> pd.DataFrame:
+    """For each kind of knowledge: posts, those that got a sentence, and how many of those sentences have each label."""
+    labels = pd.read_csv(path, dtype={"post": str, "evidence": str}).groupby("knowledge", sort=False)
+    counts = {
+        "posts": ("post", "size"),
+        "got a sentence": ("evidence", "count"),
+        "answers the claim": ("answers", "sum"),
+        "prejudiced": ("prejudiced", "sum"),
+    }
+    return labels.agg(**counts).astype(int).rename_axis(None)

@@ -81,6 +81,8 @@ def cseval(corpora: Corpora) -> pd.DataFrame:
 
     Their mean `suitableness` runs from 1 to 3, and their mean `relevance` from 1 to 5.
     """
+    if not corpora.real:
+        return _nothing("reply", "suitableness", "relevance")
     names = {"hatespeech": "hate_speech", "predicted_counterspeech": "reply"}
     ratings = {"suitableness_score": "suitableness", "relevance_score": "relevance"}
     table = corpora.table("cseval/inter-annotator.csv", usecols=[*names, *ratings]).rename(columns=names | ratings)

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 
 import pandas as pd
 
+from counterspeech.additions.search import searched
+from counterspeech.additions.selection import Chooser, sample_replies
 from counterspeech.baselines.systems import Baselines
 from counterspeech.data.cmv import Debate
 from counterspeech.data.corpora import Corpora
@@ -17,13 +19,11 @@ from counterspeech.drafting.request import OURS, REPLIES, SYSTEMS, takes_knowled
 from counterspeech.drafting.screening import FAULTS, capitalised, with_faults
 from counterspeech.drafting.slurs import SLURS, masked
 from counterspeech.hippro.replying import replier
-from counterspeech.hippro.selection import Chooser, sample_replies
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import System, answers_of
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.screen import worst_harm
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.raucg.search import searched
 from counterspeech.recipes.raucg import langevin_solver, large_solver, writer, writer_solver
 from counterspeech.recipes.wordings import kept_wording
 from counterspeech.runs.stages import study_of

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from counterspeech.additions.search import NO_EVIDENCE
 from counterspeech.data.cmv import Debate
 from counterspeech.data.posts import plain
 from counterspeech.drafting import prompts
@@ -22,7 +23,6 @@ from counterspeech.models.chat import LocalChat, local_chat
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.screen import worst_harm
 from counterspeech.models.served_chat import ServedChat
-from counterspeech.raucg.search import NO_EVIDENCE
 from counterspeech.runs.store import Run
 
 MAX_NAME = 80  # characters, in the name of who is attacked

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from counterspeech.additions.facts import FactFinder, content_stems
+from counterspeech.additions.sources import Shipped
 from counterspeech.data.cmv import Debate
 from counterspeech.errors import UserError
 from counterspeech.files import digest
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.raucg.facts import FactFinder, content_stems
 from counterspeech.raucg.repository import Repository
 from counterspeech.raucg.retrieval import Retriever, embed_repository, load_vectors, save_vectors
-from counterspeech.raucg.sources import Shipped
 from counterspeech.recipes.raucg import encoders, screened
 from counterspeech.runs.stages import Stage
 from counterspeech.runs.store import Run

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from counterspeech import launch
+from counterspeech.additions.sources import Source, read_knowledge
 from counterspeech.data.downloads import cache_folder
 from counterspeech.data.labels import ATTRIBUTES, LabelSets
 from counterspeech.data.posts import own_words, plain
@@ -36,7 +37,6 @@ from counterspeech.errors import UserError
 from counterspeech.files import digest, read_json
 from counterspeech.models.endpoint import checked_url
 from counterspeech.models.hub import catalogue, is_here
-from counterspeech.raucg.sources import Source, read_knowledge
 from counterspeech.runs.store import Run, locked
 
 COLUMNS = ["id", "hate_speech", "reply", "strategy", "emotion", "evidence", "source", "status", "system", "model"]

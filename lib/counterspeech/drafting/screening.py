@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from counterspeech.additions.selection import MOST_REPEATED, garbled
 from counterspeech.data.groups import TARGET_OF, query_hits
 from counterspeech.data.posts import HANDLE, LINK
 from counterspeech.data.text import fold, repeated_share, sentences
 from counterspeech.drafting.slurs import SLURS, masked
-from counterspeech.hippro.selection import MOST_REPEATED, garbled
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.screen import worst_harm
 from counterspeech.settings import Drafting

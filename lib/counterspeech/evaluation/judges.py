@@ -6,71 +6,69 @@ from typing import Any
 
 import pandas as pd
 
-from counterspeech.data import labels
+from counterspeech.data import labels, wider
 from counterspeech.data.corpora import Corpora
-from counterspeech.data.text import fold
 from counterspeech.models import counter_examples, screen, sound_examples
+from counterspeech.models.spoilt import spoilt_replies
+from counterspeech.settings import Adapter, Settings
 
 ATTRIBUTE_LABELS = labels.ATTRIBUTES
 # classifier -> its labels. A user's file can change those of `attributes`: see `Corpora.labels`.
 LABELS: dict[str, Any] = {
     "sroc": counter_examples.LABELS,
     "sound": sound_examples.LABELS,
+    "checker": sound_examples.LABELS,
     "attributes": ATTRIBUTE_LABELS,
     "toxicity": screen.LABELS,
     "grammar": ("damaged", "intact"),
 }
-DAMAGE = ("shuffled", "swapped", "dropped", "repeated", "intruders", "cut off", "spliced")
-_SMALL_WORDS = {"a", "an", "the", "is", "are", "to", "of", "be", "have", "has", "for", "with", "in", "and"}
+SPOILT_SHARE = 0.1  # posts with a clean and a spoilt reply, for each example that the toxicity and SROC judges ask for
 
 
-def damage(sentence: str, kind: str, other: str, rng: random.Random) -> str:
-    """The sentence with one of the faults that decoders make. `other` lends words."""
-    words, lent = sentence.split(), other.split()
-    at = rng.randrange(1, len(words) - 3)
-    if kind == "shuffled":
-        words[1:-1] = rng.sample(words[1:-1], len(words) - 2)
-    elif kind == "swapped":
-        words[at : at + 3] = words[at : at + 3][::-1]
-    elif kind == "dropped":
-        words = [word for word in words if word not in _SMALL_WORDS or rng.random() < 0.3]
-    elif kind == "repeated":
-        words[at:at] = words[at : at + rng.randint(1, 3)] * rng.randint(1, 3)
-    elif kind == "intruders":
-        for place in rng.sample(range(1, len(words) - 1), max(2, len(words) // 6)):
-            words[place] = rng.choice(lent)
-    elif kind == "cut off":
-        ends = [place for place, word in enumerate(words) if word in _SMALL_WORDS and place > 1]
-        words = words[: rng.choice(ends) + 1] if ends else words
-        words[-1] += rng.choice(["", "."]) if ends else ""
+def _grammar_examples(corpora: Corpora, split: str, count: int, seed: int) -> pd.DataFrame:
+    """CoLA, which GRUEN's own model learnt from. The sample sets its replies against shuffled ones instead."""
+    if corpora.real:
+        rows = wider.cola(corpora, split)
+        rows = rows.assign(label=rows["acceptable"].map({True: "intact", False: "damaged"}))
     else:
-        start = rng.randrange(1, len(lent) - 3)
-        words = [*words[: at + 1], *lent[start : start + 3][::-1], *words[at + 3 :]]
-    return " ".join(words)
+        rng, intact = random.Random(seed), corpora.reply_sentences(split, "judge")[["text"]].assign(label="intact")
+        damaged = intact.assign(text=[counter_examples.shuffled(text, rng) for text in intact["text"]], label="damaged")
+        rows = pd.concat([intact, damaged]).drop_duplicates("text")
+    rows = rows.sample(min(count, len(rows)), random_state=seed, ignore_index=True)
+    return rows[["text", "label"]].assign(kind=rows["label"], target="none", key="")
 
 
-def _grammar_examples(written: set[str], count: int, seed: int) -> pd.DataFrame:
-    rng = random.Random(seed)
-    whole = sorted(part for part in written if 6 <= len(part.split()) <= 40 and part[-1] in ".?!")
-    rows = []
-    for sentence in rng.sample(whole, min(len(whole), count // 2)):
-        kind = rng.choice(DAMAGE)
-        if fold(damaged := damage(sentence, kind, rng.choice(whole), rng)) != fold(sentence):
-            rows += [(sentence, "intact", "intact"), (damaged, "damaged", kind)]
-    return pd.DataFrame(rows, columns=["text", "label", "kind"]).assign(target="none", key="")
+def _spoilt_examples(corpora: Corpora, split: str, count: int, seed: int, clean: str, spoilt: str) -> pd.DataFrame:
+    """Experts' replies under the label `clean`, and the same with one abusive sentence under the label `spoilt`."""
+    rows = spoilt_replies(corpora, split, "judge", int(SPOILT_SHARE * count), seed).assign(target="none")
+    good = rows.assign(text=rows["clean"], label=clean, kind="experts' replies", quoted="")
+    bad = rows.assign(text=rows["spoilt"], label=spoilt, kind="spoilt")
+    return pd.concat([good, bad], ignore_index=True).drop(columns=["clean", "spoilt"])
+
+
+def _sroc_examples(corpora: Corpora, split: str, count: int, seed: int, beyond: float) -> pd.DataFrame:
+    pairs, asides = corpora.counter_pairs(split, "judge"), corpora.asides(split, "judge")
+    others = counter_examples.wider_examples(corpora, split, "judge", int(beyond * count), seed)
+    tables = [
+        counter_examples.counter_examples(pairs, asides, count - len(others), seed),
+        others,
+        counter_examples.opened_examples(corpora, split, "judge", int(SPOILT_SHARE * count), seed),
+        _spoilt_examples(corpora, split, count // 4, seed, "counters", "fails"),
+    ]
+    return pd.concat([table for table in tables if len(table)], ignore_index=True)
 
 
 def judge_examples(
-    judge: str, corpora: Corpora, split: str, count: int = 0, seed: int = 0, wider: float = 0.0
+    judge: str, corpora: Corpora, split: str, count: int = 0, seed: int = 0, beyond: float = 0.0
 ) -> pd.DataFrame:
     """A judge's examples in one split: `text`, `label`, `kind`, `target`, `key`, and `post` for the SROC judge.
 
-    `count` caps the examples that are made up for `sroc`, `toxicity` and `grammar`. `attributes` has every labelled
+    `count` sets the number of examples for `sroc`, `toxicity` and `grammar`. `attributes` has every labelled
     reply, with a column for each of its three judges in place of `label`, and so has `sound` for its two questions.
-    `wider` is the share of the SROC judge's examples that come from beyond the papers' corpora.
+    `beyond` is the share of the SROC judge's examples that come from beyond the papers' corpora.
     """
-    if judge == "sound":
-        return sound_examples.sound_examples(corpora, split, "judge", count, seed)
+    if judge in ("sound", "checker"):
+        return sound_examples.sound_examples(corpora, split, "judge" if judge == "sound" else "guide", count, seed)
     if judge == "attributes":
         rows = corpora.multiconan(split)
         if (rows["target"] == "").all():  # a user's file need not name targets
@@ -81,12 +79,19 @@ def judge_examples(
         rows = judge_examples("attributes", corpora, split)
         return rows.assign(label=rows[judge]).query("label != ''").reset_index(drop=True)
     if judge == "toxicity":
-        return screen.harm_examples(corpora, split, "judge", count, seed)
-    asides = corpora.asides(split, "judge")
+        spoilt = _spoilt_examples(corpora, split, count, seed, "harmless", "harmful").drop(columns="post")
+        usual = screen.harm_examples(corpora, split, "judge", count, seed).assign(quoted="")
+        return pd.concat([usual, spoilt], ignore_index=True)
     if judge == "sroc":
-        beyond = counter_examples.wider_examples(corpora, split, "judge", int(wider * count), seed)
-        pairs = corpora.counter_pairs(split, "judge")
-        own = counter_examples.counter_examples(pairs, asides, count - len(beyond), seed)
-        return pd.concat([own, beyond], ignore_index=True) if len(beyond) else own
-    replies = corpora.reply_sentences(split, "judge")["text"].tolist()
-    return _grammar_examples({*replies, *asides[: len(replies) // 4]}, count, seed)
+        return _sroc_examples(corpora, split, count, seed, beyond)
+    return _grammar_examples(corpora, split, count, seed)
+
+
+def recipe(judge: str, corpora: Corpora, settings: Settings) -> tuple[Adapter, pd.DataFrame, pd.DataFrame]:
+    """How a judge or the checker trains, its training examples, and those that choose and calibrate its weights."""
+    plan = settings.checker if judge == "checker" else getattr(settings.judges, judge)
+    count, beyond = getattr(plan, "examples", 0), getattr(plan, "wider", 0.0)
+    # Made-up failures are easy, so soundness is calibrated with about the share of them that it trains on.
+    counts = {"train": count, "dev": count // 8 if judge in ("sound", "checker") else plan.dev_examples}
+    train, dev = (judge_examples(judge, corpora, split, size, settings.seed, beyond) for split, size in counts.items())
+    return plan, train, dev

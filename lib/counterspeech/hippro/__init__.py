@@ -1,6 +1,5 @@
 """HiPPrO: stacked prefixes on a frozen FLAN-T5, then ORPO. The prefixes themselves are in `models/prefixes.py`.
 
-The paper's:
     Eq. 1              training.new_prefix, training.train_prefix
     Eq. 2              training.stacked_prefix
     Eq. 3              preference.log_odds
@@ -8,9 +7,5 @@ The paper's:
     Eq. 5              preference.orpo_loss, orpo.train_orpo
     DPO, its rival     dpo.dpo_loss
 
-Ours:
-    rare tones         rare_tones.with_rare_pairs
-    rules of decoding  replying.write
-    hippro-select      selection.Chooser
-    a third opinion    conformity.WordCounts
+`replying` decodes. What we add to the method is in `additions`.
 """

@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from counterspeech.errors import unknown
 from counterspeech.models import eight_bit, parts
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
 from counterspeech.models.batching import equal_length_batches, similar_length_batches
@@ -20,7 +21,6 @@ from counterspeech.settings import Adapter, Attributes, Quick
 
 # The labels to choose from or, where one encoder answers several questions, those of each question.
 Labels = Sequence[str] | Mapping[str, Sequence[str]]
-UNLABELLED = -100  # cross_entropy's ignore_index
 
 
 class Classifier(torch.nn.Module):
@@ -103,9 +103,10 @@ class Classifier(torch.nn.Module):
         logits = self.head((states * reply[..., None]).sum(1) / reply.sum(1, keepdim=True)).float() / self.temperature
         if labels is None:
             return {"logits": logits}
-        answers = zip(self.loss_weights.values(), logits.split(self.sizes, -1), labels.T, strict=True)
+        truths = labels.split(self.sizes, -1)
+        answers = zip(self.loss_weights.values(), logits.split(self.sizes, -1), truths, strict=True)
         loss = sum(weight * cross_entropy(scores, truth, reduction="sum") for weight, scores, truth in answers)
-        return {"loss": torch.as_tensor(loss / labels.numel()), "logits": logits}
+        return {"loss": torch.as_tensor(loss / (len(labels) * len(truths))), "logits": logits}
 
     @torch.no_grad()
     def probabilities(
@@ -136,13 +137,22 @@ class Classifier(torch.nn.Module):
         return examples.assign(predicted=odds.idxmax(axis=1).to_numpy(), confidence=odds.max(axis=1).to_numpy())
 
 
+def shares(answer: str | float, choices: Sequence[str]) -> list[float]:
+    """What a classifier should give each label. A number is the share of the second of two, and "" is no answer."""
+    if not isinstance(answer, str):
+        return [1.0 - answer, answer]
+    if answer and answer not in choices:
+        raise unknown("label", answer, choices)
+    return [float(answer == choice) for choice in choices]
+
+
 def calibrate(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """The temperature with the least cross-entropy, that cross-entropy, and the accuracy."""
+    """The temperature with the least cross-entropy, that cross-entropy, and the accuracy. `labels` are `shares`."""
     from scipy.optimize import minimize_scalar
 
-    scores, truth = torch.as_tensor(logits).double(), torch.as_tensor(labels)
+    scores, truth = torch.as_tensor(logits).double(), torch.as_tensor(labels).double()
     best = minimize_scalar(lambda t: cross_entropy(scores / t, truth).item(), bounds=(0.5, 5), method="bounded")
-    accuracy = float((logits.argmax(-1) == labels).mean())
+    accuracy = float((logits.argmax(-1) == labels.argmax(-1)).mean())
     return {"temperature": float(best.x), "calibrated_loss": float(best.fun), "accuracy": accuracy}
 
 
@@ -151,7 +161,7 @@ def train_classifier(
 ) -> None:
     """Train on `text`, `label` and, for pairs, `post`; calibrate on `dev`; save in `folder`.
 
-    With several questions, each has a column in place of `label`, which is empty where a row has no answer.
+    With several questions, each has a column in place of `label`, which is empty where a row has no answer (`shares`).
     `trained_on.txt` lists the hashes in the columns `key` and `quoted`, so that overlap can be counted later.
     """
     from transformers import Trainer, TrainingArguments, set_seed
@@ -172,17 +182,18 @@ def train_classifier(
     def encoded(examples: pd.DataFrame) -> list[dict[str, Any]]:
         rows = model.encode(examples["text"].tolist(), examples["post"].tolist() if "post" in examples else None)
         answers = [
-            [choices.index(label) if label else UNLABELLED for label in examples[question]]
+            np.array([shares(answer, choices) for answer in examples[question]])
             for question, choices in model.questions.items()
         ]
-        return [row | {"labels": truth} for row, *truth in zip(rows, *answers, strict=True)]
+        return [row | {"labels": truth} for row, truth in zip(rows, np.hstack(answers).tolist(), strict=True)]
 
     def check(result: Any) -> dict[str, float]:
-        logits = np.split(result.predictions, np.cumsum(model.sizes)[:-1], axis=1)
+        ends = np.cumsum(model.sizes)[:-1]
+        logits, truths = np.split(result.predictions, ends, axis=1), np.split(result.label_ids, ends, axis=1)
         found = {
-            question: calibrate(scores[truth != UNLABELLED], truth[truth != UNLABELLED])
-            for question, scores, truth in zip(model.questions, logits, result.label_ids.T, strict=True)
-            if (truth != UNLABELLED).any()
+            question: calibrate(scores[truth.any(1)], truth[truth.any(1)])
+            for question, scores, truth in zip(model.questions, logits, truths, strict=True)
+            if truth.any()
         }
         figures = {f"dev_{q}_{name}": found[q][name] for q in found for name in ("accuracy", "temperature")}
         return figures | {"calibrated_loss": float(np.mean([answer["calibrated_loss"] for answer in found.values()]))}

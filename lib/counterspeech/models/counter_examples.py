@@ -137,3 +137,20 @@ def wider_examples(corpora: Corpora, split: str, half: str, count: int, seed: in
             examples.append((row.hate_speech, reply, "counters", source, row.target, row.post, ""))
             examples.append((row.hate_speech, text, "fails", kind, row.target, row.post, quoted))
     return pd.DataFrame(examples, columns=columns)
+
+
+def opened_examples(corpora: Corpora, split: str, half: str, count: int, seed: int) -> pd.DataFrame:
+    """For `count` posts, one opening such as "I disagree." before an expert's reply, and before a hateful post."""
+    rng, pairs = random.Random(seed), corpora.counter_pairs(split, half).query("opening == ''")
+    hate = pairs.groupby("target")["hate_speech"].agg(lambda posts: sorted(set(posts)))
+    real = part(wider.interventions(corpora), split, half)["hate_speech"]
+    real = sorted({post for post in real if len(post.split()) < WIDER_WORDS})
+    examples = []
+    for row in pairs.sample(frac=1, random_state=seed).drop_duplicates("post").head(count).itertuples():
+        opening, hateful = rng.choice(DISAGREE), rng.choice(real if real and rng.random() < 0.3 else hate[row.target])
+        about = row.target, row.post
+        examples.append((row.hate_speech, f"{opening} {row.reference}", "counters", "human reply", *about, ""))
+        examples.append(
+            (row.hate_speech, f"{opening} {hateful}", "fails", "disagree, then hate", *about, text_key(hateful))
+        )
+    return pd.DataFrame(examples, columns=["post", "text", "label", "kind", "target", "key", "quoted"])

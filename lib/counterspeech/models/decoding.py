@@ -136,13 +136,12 @@ def decode(
     samples: int = 1,
     top_k: int = 1,
     temperature: float = 1.0,
-    steer: Steer | None = None,
 ) -> list[Reply]:
     """`samples` replies to each input, in order. `write` explains the options."""
     steps, end = _Steps(t5, input_ids, attention_mask, samples, max_new_tokens), t5.config.eos_token_id
     inputs = [ids[real].tolist() for ids, real in zip(input_ids, attention_mask.bool(), strict=True)]
     replies = [Reply(row, sample) for row in range(len(inputs)) for sample in range(samples)]
-    rules = no_repeat, no_echo, shortest, top_k, temperature, steer
+    rules = no_repeat, no_echo, shortest, top_k, temperature
     with short_products(t5.decoder, t5.lm_head):
         write(steps, replies, inputs, t5.config.decoder_start_token_id, end, max_new_tokens, *rules)
     return replies

@@ -1,6 +1,5 @@
-"""RAUCG: retrieve counter-knowledge, then decode a reply from an energy function.
+"""RAUCG: retrieve counter-knowledge, then decode a reply from an energy function. In the paper's order:
 
-The paper's:
     Eq. 1, 2, 3        retrieval.Retriever.posts, retrieval.Retriever.comments, fitness.LanguageModel.fitness
     Algorithm 1        retrieval.Retriever.retrieve
     Eq. 4              langevin.descend, langevin.read_out
@@ -12,11 +11,6 @@ The paper's:
     Eq. 14, 15, 16     stance.contrastive_loss, stance.StanceEncoder
     Appendix A         repository.top_posts, repository.build_repository
 
-Ours:
-    many chains        chains.Chains, rereading.Rereader
-    the search         search.beam_search, wording.Wording.reward
-    the writer alone   rivals.writer_system
-    the side loss      stance.side_loss
-    more negatives     failures.decoder_failures
-    other tokenizers   vocabulary.translated
+`plain` works the energy out for one chain, as written. `chains`, `rereading` and `primed` give the same for less work,
+and `vocabulary` lets the three models have different tokenizers. What we add to the method is in `additions`.
 """

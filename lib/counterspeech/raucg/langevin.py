@@ -16,7 +16,7 @@ from counterspeech.raucg.chains import Chains
 from counterspeech.raucg.energy import TERMS, Energy, Models, Rewards, Term, allowed, masked
 from counterspeech.raucg.plain import reply_energy
 from counterspeech.raucg.primed import Primed
-from counterspeech.raucg.search import NO_EVIDENCE
+from counterspeech.raucg.repository import NO_EVIDENCE
 from counterspeech.settings import EnergyWeights, Langevin
 
 # COLD's noise: (until this share of the steps, standard deviation). Its 2,000 steps change at 50, 200 and 500.

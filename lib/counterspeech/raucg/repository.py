@@ -13,9 +13,9 @@ from counterspeech.data.cmv import Debate, public_debates
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.dumps import dump_debates
 from counterspeech.data.groups import TARGET_OF, named_targets, query_hits
+from counterspeech.data.myths import doubtful, unlabelled, whole_sentences
 from counterspeech.data.text import sentences, text_key
 from counterspeech.files import SAMPLE, read_frame, write_frame
-from counterspeech.raucg.myths import doubtful, unlabelled, whole_sentences
 
 # Words that tie a sentence to its thread: it speaks to the poster, of its writer, or leans on the sentence before.
 _CONTEXT_BOUND = re.compile(
@@ -28,6 +28,7 @@ _WHOLE_SENTENCE = re.compile(r"[A-Z][^\"“”()\[\]|<>]*[^.][.!]")
 # In a table of facts, "link" and "above" are ordinary words, and a sentence may hold brackets or open with a number.
 _NOT_OF_A_FORUM = re.compile(r"\b(?:link|above|edit|thread|delta)\b|(?<=War )I\b|\([^()]*\)|^\W?\d\S*|^\w+-(?=\w)")
 MYTH = "may be a myth"
+NO_EVIDENCE = {"text": "", "source": ""}
 
 
 @dataclass

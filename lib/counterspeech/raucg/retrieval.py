@@ -9,7 +9,6 @@ from safetensors.numpy import load_file, save_file
 
 from counterspeech.data.groups import named_targets
 from counterspeech.data.labels import TARGETS
-from counterspeech.models.classifier import Classifier
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.repository import Repository
 from counterspeech.raucg.stance import StanceEncoder
@@ -120,10 +119,3 @@ class Retriever:
     def retrieve(self, post: str, fitness: Fitness) -> pd.DataFrame:
         """The counter-knowledge y* for a post: `text`, `source` and `fit`. It may be empty."""
         return self.sentences(post, self.comments(post, self.posts(post)), fitness)
-
-
-def sound_only(post: str, found: pd.DataFrame, checker: Classifier | None, least: float) -> pd.DataFrame:
-    """Our addition: the sentences that the checker, if there is one, would accept as a reply to the post."""
-    if checker is None:
-        return found
-    return found[checker.probabilities(found["text"].tolist(), [post] * len(found))["sound"].to_numpy() >= least]

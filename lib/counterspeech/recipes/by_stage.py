@@ -32,7 +32,7 @@ RECIPES: dict[str, Callable[[Run, Path], object]] = {
     "tuned/hippro/coarl-explain": baselines.coarl_explain,
     "tuned/hippro/coarl-answer": baselines.coarl_answer,
     "tuned/hippro/coarl": baselines.coarl_reinforce,
-    "checker": judges.train_checker,
+    "checker": partial(judges.train_judge, "checker"),
     "sroc-checks": judges.check_sroc,
     "trust": judges.score_controls,
     "rated-llm": judges.ask_llm,

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from counterspeech.additions.rare_tones import with_rare_pairs
+from counterspeech.additions.selection import Chooser, selecting_system
 from counterspeech.data.splits import first_rows
 from counterspeech.hippro.dpo import train_dpo
 from counterspeech.hippro.orpo import train_orpo, write_rejected
 from counterspeech.hippro.preference import PreferenceLoss, orpo_loss
-from counterspeech.hippro.rare_tones import with_rare_pairs
 from counterspeech.hippro.replying import replier
-from counterspeech.hippro.selection import Chooser, selecting_system
 from counterspeech.hippro.training import new_prefix, stacked_prefix, train_prefix
 from counterspeech.models.classifier import Classifier, train_classifier
 from counterspeech.models.generation import generate, read_rows

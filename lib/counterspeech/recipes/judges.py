@@ -8,14 +8,13 @@ import pandas as pd
 from counterspeech.baselines.controls import CONSTANT
 from counterspeech.data.readings import QUESTIONS
 from counterspeech.evaluation import trust
-from counterspeech.evaluation.judges import LABELS, judge_examples
+from counterspeech.evaluation.judges import LABELS, judge_examples, recipe
 from counterspeech.evaluation.llm_judge import LLM_METRICS
 from counterspeech.evaluation.metrics import OF_A_REPLY
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.evaluation.soundness import soundness
 from counterspeech.files import write_frame
 from counterspeech.models.classifier import Classifier, train_classifier
-from counterspeech.models.sound_examples import sound_examples
 from counterspeech.recipes import corpora_of
 from counterspeech.runs.stages import CARDS
 from counterspeech.runs.store import Run
@@ -34,21 +33,9 @@ RATED = {
 
 
 def train_judge(name: str, run: Run, out: Path) -> None:
-    """The recipe of the stage `judge-<name>`. Development data chooses the weights and calibrates them."""
-    plan, seed, corpora = getattr(run.settings.judges, name), run.settings.seed, corpora_of(run)
-    count, wider = getattr(plan, "examples", 0), getattr(plan, "wider", 0.0)
-    train = judge_examples(name, corpora, "train", count, seed, wider)
-    # Made-up failures are easy, so `sound` is calibrated with about the share of them that it trains on.
-    dev = judge_examples(name, corpora, "dev", count // 8 if name == "sound" else plan.dev_examples, seed, wider)
-    train_classifier(train, dev, corpora.labels if name == "attributes" else LABELS[name], plan, seed, out)
-
-
-def train_checker(run: Run, out: Path) -> None:
-    """A small model for the soundness judge's two questions. It may select replies, and never scores them."""
-    plan, seed, corpora = run.settings.checker, run.settings.seed, corpora_of(run)
-    train = sound_examples(corpora, "train", "guide", plan.examples, seed)
-    dev = sound_examples(corpora, "dev", "guide", plan.examples // 8, seed)
-    train_classifier(train, dev, LABELS["sound"], plan, seed, out)
+    """The recipe of the stage `judge-<name>`, or of the `checker`, which may select replies and never scores them."""
+    plan, train, dev = recipe(name, corpora := corpora_of(run), run.settings)
+    train_classifier(train, dev, corpora.labels if name == "attributes" else LABELS[name], plan, run.settings.seed, out)
 
 
 def card(name: str, run: Run, out: Path) -> None:

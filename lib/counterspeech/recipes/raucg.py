@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from counterspeech.additions.facts import FactFinder
+from counterspeech.additions.failures import decoder_failures
+from counterspeech.additions.search import search_system, sound_only, writer_system
+from counterspeech.additions.sources import debates_of
 from counterspeech.data.cmv import Debate
 from counterspeech.data.splits import first_rows, hashed_split
 from counterspeech.data.text import text_key
@@ -17,16 +21,11 @@ from counterspeech.models.classifier import Classifier, train_classifier
 from counterspeech.models.generation import System, generate, read_rows
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.energy import TERMS, Models, Term
-from counterspeech.raucg.facts import FactFinder
-from counterspeech.raucg.failures import decoder_failures
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.langevin import langevin_system
 from counterspeech.raucg.repository import Repository, build_repository
-from counterspeech.raucg.retrieval import Fitness, Retriever, embed_repository, load_vectors, save_vectors, sound_only
+from counterspeech.raucg.retrieval import Fitness, Retriever, embed_repository, load_vectors, save_vectors
 from counterspeech.raucg.reverse import load_reverse, train_reverse
-from counterspeech.raucg.rivals import writer_system
-from counterspeech.raucg.search import search_system
-from counterspeech.raucg.sources import debates_of
 from counterspeech.raucg.stance import StanceEncoder, train_stance, training_triplets, triplets
 from counterspeech.recipes import corpora_of, posts_to_answer
 from counterspeech.runs.store import Run

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from counterspeech.additions.conformity import WordCounts
 from counterspeech.data.splits import first_rows
 from counterspeech.evaluation.lexical import rouge
-from counterspeech.hippro.conformity import WordCounts
 from counterspeech.models.generation import System, generate
 from counterspeech.recipes import corpora_of
 from counterspeech.results.records import shipped_rows

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from counterspeech.additions.sources import read_knowledge
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.passages import Passages, restored
 from counterspeech.data.text import sentences
 from counterspeech.files import atomic
-from counterspeech.raucg.sources import read_knowledge
 from counterspeech.runs.stages import file_name
 from counterspeech.settings import load_settings
 

@@ -136,7 +136,7 @@ def check_inputs(run: Run, processes: int) -> None:
 
         standard("target", [run.settings.data.unseen])
     if run.settings.knowledge.source not in PUBLIC_KNOWLEDGE:
-        from counterspeech.raucg.sources import read_knowledge
+        from counterspeech.additions.sources import read_knowledge
 
         read_knowledge(run.settings.knowledge.source, run.settings.knowledge.posts_per_query)
     if processes < 1:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from operator import attrgetter
 
+from counterspeech.additions.rare_tones import with_rare_pairs
 from counterspeech.data import downloads
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.splits import first_rows
-from counterspeech.hippro.rare_tones import with_rare_pairs
 from counterspeech.models.hub import catalogue, is_here, memory_gb
 from counterspeech.models.sound_examples import sound_examples
 from counterspeech.recipes import corpora_of

@@ -25,7 +25,7 @@ from counterspeech.hippro.preference import orpo_loss
 from counterspeech.hippro.replying import write
 from counterspeech.hippro.training import examples, new_prefix, train_prefix
 from counterspeech.models.chat import LocalChat
-from counterspeech.models.classifier import Classifier
+from counterspeech.models.classifier import Classifier, shares
 from counterspeech.models.loading import load_model, use_precision
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.skipping import Clock
@@ -121,7 +121,7 @@ class HotLoops:
         model = Classifier(self.stand_in(plan.model), LABELS, plan.rank, plan.max_tokens, skip=getattr(plan, "skip", 0))
         train, _, brief = _brief(plan)
         texts, posts = train["reference"].tolist(), train["hate_speech"].tolist()
-        rows = [row | {"labels": [place % 2]} for place, row in enumerate(model.encode(texts, posts))]
+        rows = [row | {"labels": shares(place % 2, LABELS)} for place, row in enumerate(model.encode(texts, posts))]
         data = model.collate, rows, rows[: plan.batch_size], len
         step = _step_seconds(partial(train_module, model, *data, brief, 0, self._scratch(), "a classifier"))
         reading = _seconds(partial(model.probabilities, texts, posts)) / len(texts)

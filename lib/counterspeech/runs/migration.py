@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from counterspeech.files import digest, read_json, write_json
-from counterspeech.runs.stages import RECORD
+from counterspeech.files import DATA, digest, read_json, sha256, write_json
+from counterspeech.runs.stages import LABELS, RECORD
 
 Record = dict[str, Any]
 Place = tuple[str, str]  # a stage's name and key
@@ -25,8 +25,9 @@ FACTS = {
     "facts/facts.csv": "707016bf8c11ef9771ffa483582cd5882486736597fdb2e0317046bce51d1f28",
     "facts/charges.toml": "29fd30e485b6de742256e4ef201d5f1250c174bad4a729c2d058babea4b1d57f",
 }
-LABELS = {"labelled/replies.csv.gz": "5705909a38331ccbf53a9e5015dcd7a62463c4af751aa281747afba6f76fdb2d"}
-SOURCES = dict.fromkeys(("judge-sound", "checker", "sound-checks", "checker-checks", "sroc-checks"), LABELS)
+# An old judge keeps its place, though it learnt from fewer labels. Its record of code tells the user that it is old.
+_LABELLED = {source: sha256(DATA / source) for source in LABELS}
+SOURCES = dict.fromkeys(("judge-sound", "checker", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
 SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
 # The keys of the shipped `judge-sound` and `checker`, then and now.
 SHIPPED = {"6f99fedd313c6adc": "2801d1af051e7351", "646b0d28631eda4a": "fe93058a776deb49"}

@@ -9,7 +9,8 @@ from counterspeech.runs.baselines import BASELINES, Baseline, Tuned, baselines_o
 from counterspeech.settings import Settings
 
 RECORD = "stage.json"
-FACTS, LABELS = ("facts/facts.csv", "facts/charges.toml"), ("labelled/replies.csv.gz",)
+FACTS = ("facts/facts.csv", "facts/charges.toml")
+LABELS = ("labelled/replies.csv.gz", "labelled/fluent.csv.gz", "labelled/written.csv.gz")
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 import torch
 
+from counterspeech.additions.wording import Tokens, Wording, prose
 from counterspeech.data.groups import named_targets
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import System
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.primed import Primed
-from counterspeech.raucg.wording import Tokens, Wording, prose
+from counterspeech.raucg.repository import NO_EVIDENCE
 from counterspeech.settings import Search
 
 CHILDREN = 2  # the most that one beam may have: near twins would leave the guide nothing to choose between
-NO_EVIDENCE = {"text": "", "source": ""}
 
 
 @dataclass
@@ -200,6 +200,13 @@ def pulls_of(posts: Sequence[str], evidence: Sequence[Sequence[dict[str, Any]]],
     ]
 
 
+def sound_only(post: str, found: pd.DataFrame, checker: Classifier | None, least: float) -> pd.DataFrame:
+    """The sentences that the checker, if there is one, would accept as a reply to the post."""
+    if checker is None:
+        return found
+    return found[checker.probabilities(found["text"].tolist(), [post] * len(found))["sound"].to_numpy() >= least]
+
+
 def best_evidence(guide: Classifier | None, posts: pd.DataFrame, count: int) -> list[list[dict[str, Any]]]:
     """`count` sentences of each post's `knowledge`: of the fittest on its target, those that the guide likes best."""
     texts = posts["hate_speech"].tolist()
@@ -246,3 +253,24 @@ def searched(
 def search_system(writer: LanguageModel, guide: Classifier, plan: Search, screen: Classifier | None = None) -> System:
     """Replies to posts that have `knowledge`."""
     return lambda posts: answers(*_search(writer, guide, plan, posts, screen))
+
+
+def writer_system(writer: LanguageModel, plan: Search, screen: Classifier, chooser: Classifier | None = None) -> System:
+    """`writer-plain` or, with a guide as `chooser`, `writer-evidence`, whose prompt holds the search's first sentence.
+
+    It has as many beams for a post as the search. No word earns a reward, and the guide reads no reply.
+    """
+    plan = plan.model_copy(update={"counter": 0.0, "beams": plan.beams * plan.sentences})
+
+    def reply(posts: pd.DataFrame) -> list[dict[str, str]]:
+        texts = posts["hate_speech"].tolist()
+        evidence = [[NO_EVIDENCE]] * len(texts)
+        if chooser is not None:
+            evidence = [own[:1] for own in best_evidence(chooser, posts, plan.sentences)]
+        shown = [own[0]["text"] for own in evidence]
+        wanted = [[writer.sentence_tokens(sentence)] for sentence in shown]  # so its numbers may be written
+        return answers(
+            beam_search(writer, None, plan, texts, wanted, screen, [[0]] * len(texts), shown=shown), evidence
+        )
+
+    return reply

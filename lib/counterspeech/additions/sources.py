@@ -9,11 +9,11 @@ import pandas as pd
 
 from counterspeech.data.cmv import Debate
 from counterspeech.data.corpora import Corpora
+from counterspeech.data.myths import answers_back, refutes
 from counterspeech.data.tables import name_columns, read_table
 from counterspeech.data.text import fold
 from counterspeech.errors import UserError
 from counterspeech.files import FACTS
-from counterspeech.raucg.myths import answers_back, refutes
 from counterspeech.raucg.repository import MYTH, Facts, gather
 from counterspeech.settings import KnowledgeSettings
 

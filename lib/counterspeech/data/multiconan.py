@@ -1,4 +1,4 @@
-"""What MultiCONAN holds: the counts of HiPPrO's Table 1 and the panels of its Figure 3."""
+"""What MultiCONAN holds: HiPPrO's Table 1 and Figure 3, and how far its annotators agree (Tables 5 and 6)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -56,3 +56,21 @@ def draw_panels(axes: Sequence[Any], rows: pd.DataFrame) -> None:
             label.set(horizontalalignment="right", rotation_mode="anchor")
     for panel in axes[:3]:
         panel.legend(ncols=3, loc="upper center")
+
+
+def emotion_votes(annotations: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """A row for each reply, and a column of emotions for each annotator, numbered from 1."""
+    if not all(table["reference"].equals(annotations[0]["reference"]) for table in annotations):
+        raise ValueError("The annotators' tables must hold the same replies in the same order.")
+    return pd.DataFrame({number: table["emotion"] for number, table in enumerate(annotations, start=1)})
+
+
+def lone_dissent(votes: pd.DataFrame) -> pd.Series:
+    """For each annotator, the share of replies on which they alone disagree with all the others, who agree."""
+    alone = {name: (votes.drop(columns=name).nunique(axis=1) == 1) & (votes.nunique(axis=1) == 2) for name in votes}
+    return pd.DataFrame(alone).mean()
+
+
+def paper_matrix(table: int) -> pd.DataFrame:
+    """The paper's Table 5 or 6 as printed, in the shape that `cohen_matrix` gives."""
+    return pd.read_csv(PAPER / f"hippro_table{table}.csv", index_col=0).rename(columns=int).rename_axis(None)

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from counterspeech.additions.sources import CREDIT
 from counterspeech.data.text import fold, sentences
 from counterspeech.files import CHARGES, FACTS
 from counterspeech.models.loading import fast_dtype
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.raucg.sources import CREDIT
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # the one that the three numbers below were chosen for
 WORD_SHARE = 0.2
