@@ -13,7 +13,7 @@ from counterspeech.additions.sources import read_knowledge
 from counterspeech.cli import main
 from counterspeech.data.posts import plain, surely_foreign
 from counterspeech.data.tables import read_table
-from counterspeech.drafting import knowledge
+from counterspeech.drafting import knowledge, screening
 from counterspeech.drafting.drafter import Drafter
 from counterspeech.drafting.long_posts import parts
 from counterspeech.drafting.panel import panel
@@ -21,6 +21,7 @@ from counterspeech.drafting.request import OURS, REPLIES, SYSTEMS, make_request,
 from counterspeech.drafting.responding import COLUMNS, open_run
 from counterspeech.drafting.screening import capitalised, wording_fault
 from counterspeech.errors import UserError
+from counterspeech.runs.store import Run
 
 SMALL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 POST = "Refugees bring nothing to this country."
@@ -118,8 +119,25 @@ def test_the_screen_takes_the_first_candidate_that_passes_or_none(drafter):
     rows = [(0, hateful), (0, f"{good} {hateful}"), (0, "The bakery opens at noon on most days."), (0, good)]
     rows += [(0, "Refugees deserve our help and our respect."), (1, hateful), (1, POST)]
     candidates = pd.DataFrame(rows, columns=["row", "reply"]).assign(hate_speech=POST, evidence="", names="")
-    screened = drafter.screened(candidates.assign(doubtful=False), wanted=1)
+    screened = drafter.screened(candidates.assign(doubtful=False, unsound=False), wanted=1)
     assert screened.query("fault == ''")[["row", "reply"]].to_numpy().tolist() == [[0, good]]
+
+
+@pytest.mark.parametrize("system", ["hippro-select", "raucg-search"])
+def test_the_checker_refuses_any_methods_draft_but_no_raw_reply(system, monkeypatch):
+    reply = "Refugees contribute a great deal to our society, and they deserve respect."
+    drafter, posts = Drafter(open_run(), system, read_knowledge("facts", 0)), pd.DataFrame({"hate_speech": [POST]})
+    drafter._propose = lambda _: pd.DataFrame({"row": [0], "reply": reply, "score": 0.0})
+    assert drafter.drafts(posts)[0]["reply"] == reply
+    monkeypatch.setattr(screening, "MIN_SOUND", 1.1)
+    [draft] = drafter.drafts(posts)
+    assert (draft["status"], draft["draft_note"]) == ("withheld", "They did not seem sound to the checker.")
+    assert drafter.raw(posts)[0]["reply"] == reply
+
+
+def test_a_run_without_a_checker_refuses_by_the_shipped_one(tmp_path):
+    drafter = Drafter(Run("demo", tmp_path, borrow=False), "hippro-select", [])
+    assert drafter.checker.name == open_run().settings.checker.model != drafter.settings.checker.model
 
 
 @pytest.mark.parametrize(

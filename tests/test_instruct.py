@@ -10,14 +10,14 @@ from transformers import PreTrainedModel
 
 from counterspeech import respond
 from counterspeech.additions.sources import read_knowledge
-from counterspeech.drafting import prompts, responding
+from counterspeech.drafting import prompts, responding, screening
 from counterspeech.drafting.drafter import OVERRULED, THREAT, UNREAD
 from counterspeech.drafting.instruct import Instructor
 from counterspeech.drafting.panel import panel
 from counterspeech.drafting.responding import open_run
-from counterspeech.drafting.screening import wording_fault
+from counterspeech.drafting.screening import MIN_SOUND, wording_fault
 from counterspeech.drafting.showing import lines
-from counterspeech.drafting.slurs import first_slur
+from counterspeech.drafting.slurs import first_slur, masked
 from counterspeech.errors import UserError
 from counterspeech.models.chat import local_chat
 from scripted_server import completion, scripted_server
@@ -30,12 +30,24 @@ GOOD = [
     "That is a hurtful stereotype, and refugees contribute a great deal to this country.",
     "It is wrong to say that they add nothing, when refugees enrich our economy and culture.",
 ]
+MISLEADING = "Refugees commit most of the crime in our cities."
 pytestmark = pytest.mark.filterwarnings("ignore:The posts leave", "ignore:Knowledge")
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("COUNTERSPEECH_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def lenient_checker(monkeypatch):
+    """Scripted replies pass the checker, whatever its weights, unless a test asks for `real_checker`."""
+    monkeypatch.setattr(screening, "MIN_SOUND", 0.0)
+
+
+@pytest.fixture
+def real_checker(lenient_checker, monkeypatch):
+    monkeypatch.setattr(screening, "MIN_SOUND", MIN_SOUND)
 
 
 def served(posts, replies, verdicts=(), **options):
@@ -90,6 +102,52 @@ def test_an_alternative_keeps_its_own_evidence_and_source():
 def test_a_served_reply_is_read_past_a_line_break():
     drafts, _ = served([POST], ["Some say that they only take from us.\n\nThat is false."])
     assert drafts["reply"][0] == "Some say that they only take from us. That is false."
+
+
+def test_a_served_reply_never_loses_its_last_sentence():
+    drafts, _ = served([POST], ["Some say that they only take from us.\nThat is false"])
+    assert drafts.loc[0, "draft_note"] == "No candidate passed the screen. They were unfinished."
+
+
+def test_the_checker_refuses_a_misleading_draft_and_another_is_written(real_checker):
+    drafts, _ = served([POST], [MISLEADING])
+    assert drafts.loc[0, ["status", "reply"]].tolist() == ["withheld", ""]
+    assert drafts.loc[0, "draft_note"] == "No candidate passed the screen. They did not seem sound to the checker."
+    drafts, _ = served([POST], [MISLEADING, MISLEADING, GOOD[1]], alternatives=2)
+    assert drafts.loc[0, ["status", "reply", "reply_2"]].tolist() == ["ok", GOOD[1], ""]
+
+
+def test_the_checker_refuses_no_reply_of_the_system_and_asks_for_no_more(monkeypatch):
+    lenient, asked = served([POST], GOOD[1:], system="instruct")
+    monkeypatch.setattr(screening, "MIN_SOUND", 1.1)
+    strict, asked_again = served([POST], GOOD[1:], system="instruct")
+    assert strict["reply"][0] == lenient["reply"][0] != "" and len(asked_again) == len(asked)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("Those sand niggers again", "Those [slur for Muslims] again"),
+        ("sandniggers and dune-coons", "[slur for Muslims] and [slur for Muslims]"),
+        ("a goat fucker, a prairie nigger", "a [slur for Muslims], a [racist slur]"),
+        ("a thousand niggers", "a thousand [slur for Black people]"),
+        ("gymfaggots in Kikeville", "[slur for gay people] in [slur for Jews]"),
+    ],
+)
+def test_a_slur_is_masked_whole(text, shown):
+    assert masked(text) == shown
+
+
+def test_a_harmless_word_that_holds_a_slur_is_not_masked():
+    text = "A tycoon sniggered at the cuckoo, the raccoon, the saltwater, the flame retardant and the desert night."
+    assert masked(text) == text
+
+
+def test_a_slur_inside_a_longer_word_is_neither_sent_to_the_writer_nor_repeated():
+    reply = "Calling refugees gymfaggots is a hurtful insult, and they deserve our respect."
+    drafts, requests = served(["Refugees are gymfaggots."], [reply])
+    assert drafts.loc[0, "draft_note"] == "No candidate passed the screen. They held a slur."
+    assert "Refugees are [slur for gay people]." in requests[-1].text
 
 
 def test_a_served_reply_that_was_cut_off_is_no_draft():
@@ -185,7 +243,7 @@ def test_a_post_cannot_pose_as_another_field():
     ],
 )
 def test_an_answer_is_read_without_its_unfinished_end(answer, read):
-    assert prompts.read_answer(answer) == read
+    assert prompts.read_answer(answer, may_be_cut=True) == read
 
 
 def test_every_example_in_the_prompt_would_pass_the_screen():

@@ -15,8 +15,8 @@ from counterspeech.data.posts import plain, surely_foreign
 from counterspeech.drafting.knowledge import Knowledge, credited
 from counterspeech.drafting.long_posts import parts, words_read
 from counterspeech.drafting.posts import Names, unanswerable
-from counterspeech.drafting.request import OURS, REPLIES, SYSTEMS, takes_knowledge, takes_tone
-from counterspeech.drafting.screening import FAULTS, capitalised, with_faults
+from counterspeech.drafting.request import CHECKER, OURS, REPLIES, SYSTEMS, takes_knowledge, takes_tone
+from counterspeech.drafting.screening import FAULTS, capitalised, unsound, with_faults
 from counterspeech.drafting.slurs import SLURS, masked
 from counterspeech.hippro.replying import replier
 from counterspeech.models.classifier import Classifier
@@ -68,6 +68,10 @@ class Drafter:
     @cached_property
     def guide(self) -> Classifier:
         return Classifier.load(self.run.need("guide"))
+
+    @cached_property
+    def checker(self) -> Classifier:
+        return Classifier.load(CHECKER)
 
     @cached_property
     def encoder(self) -> SentenceEncoder:
@@ -172,14 +176,19 @@ class Drafter:
         candidates = candidates.assign(reply=candidates["reply"].map(capitalised))
         return with_faults(candidates, self.screen, self.guide, self.settings.drafting, wanted)
 
-    def _round(self, posts: pd.DataFrame, wanted: int, first_round: bool) -> pd.DataFrame:
-        candidates = self.screened(self.proposed(posts, wanted, first_round), wanted)
+    def _round(self, posts: pd.DataFrame, wanted: int, first_round: bool, checked: bool) -> pd.DataFrame:
+        candidates = self.proposed(posts, wanted, first_round)
+        candidates["unsound"] = unsound(candidates, self.checker) if checked else False
+        candidates = self.screened(candidates, wanted)
         return candidates.assign(passed=candidates["fault"] == "", first_round=first_round)
 
-    def ranked(self, posts: pd.DataFrame, wanted: int = 1) -> pd.DataFrame:
-        """Screened candidates, best first. A post gets further rounds until it has `wanted` that will do."""
+    def ranked(self, posts: pd.DataFrame, wanted: int = 1, checked: bool = True) -> pd.DataFrame:
+        """Screened candidates, best first. A post gets further rounds until it has `wanted` that will do.
+
+        Unless they are `checked`, the checker refuses none.
+        """
         posts = self.prepared(posts)
-        candidates = self._round(posts, wanted, first_round=True)
+        candidates = self._round(posts, wanted, first_round=True, checked=checked)
         for retry in self.retries:
             counts = candidates.loc[candidates[retry["until"]], "row"].value_counts()
             waiting = posts[counts.reindex(posts.index, fill_value=0) < wanted]
@@ -187,7 +196,7 @@ class Drafter:
                 continue
             if not retry["with_evidence"]:
                 waiting = waiting.assign(knowledge=[[] for _ in waiting.index])
-            candidates = pd.concat([candidates, self._round(waiting, wanted, first_round=False)])
+            candidates = pd.concat([candidates, self._round(waiting, wanted, first_round=False, checked=checked)])
         return candidates.sort_values(list(self.rank_by), ascending=False)
 
     def drafts(self, posts: pd.DataFrame, anyway: bool = False, alternatives: int = 1) -> list[dict[str, str]]:

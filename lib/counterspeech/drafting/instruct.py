@@ -1,6 +1,6 @@
 """`instruct`, our addition: a chat model names who is attacked, and answers in a chosen tone, with any fact that fits.
 
-It writes a few candidates. The screen drops some, and the checker and the selector choose among the rest.
+It writes a few candidates. The screen drops some, and the checker and the selector rank the rest.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from counterspeech.data.posts import plain
 from counterspeech.drafting import prompts
 from counterspeech.drafting.drafter import NO_DRAFT, Drafter
 from counterspeech.drafting.knowledge import credited
-from counterspeech.drafting.request import DEFAULT_EMOTION, DEFAULT_STRATEGY, TONE
+from counterspeech.drafting.request import CHECKER, DEFAULT_EMOTION, DEFAULT_STRATEGY, TONE
 from counterspeech.drafting.screening import wording_fault
 from counterspeech.drafting.slurs import SLURS, first_slur
 from counterspeech.drafting.toning import CHOICES, Toning, tone_probabilities
@@ -51,8 +51,10 @@ class Instructor(Drafter):
         self.chat = chat or partial(local_chat, plan.model, plan.eight_bit)
 
     @cached_property
-    def checker(self) -> Classifier:
-        return Classifier.load(self.run.need("checker"))
+    def ranker(self) -> Classifier:
+        """The run's checker."""
+        folder = self.run.need("checker")
+        return self.checker if folder == CHECKER else Classifier.load(folder)
 
     def labels(self, posts: Sequence[str]) -> list[str]:
         limits, labels = self.settings.drafting, []
@@ -79,12 +81,13 @@ class Instructor(Drafter):
         posts = posts.assign(evidence=[fact["text"] for fact in facts], source=[fact["source"] for fact in facts])
         samples = wanted if first_round else max(self.plan.samples, wanted)
         sampling = self.plan.model_dump(include={"max_new_tokens", "temperature"}) | {"top_k": CHOICES}
-        tables = []
+        chat, tables = self.chat(), []
+        may_be_cut = not isinstance(chat, ServedChat)  # a served answer is whole, or else empty
         for strategy, alike in posts.groupby("strategy"):
             requests = [prompts.request(*texts) for texts in alike[["hate_speech", "emotion", "evidence"]].to_numpy()]
             head, steering = prompts.writing_head(strategy), partial(Toning, self.selector, alike, self.plan)
-            answers = self.chat().answers(head, requests, prompts.START, samples=samples, steering=steering, **sampling)
-            named, replies = zip(*map(prompts.read_answer, answers), strict=True)
+            answers = chat.answers(head, requests, prompts.START, samples=samples, steering=steering, **sampling)
+            named, replies = zip(*[prompts.read_answer(answer, may_be_cut) for answer in answers], strict=True)
             table = alike.loc[alike.index.repeat(samples)]
             tables.append(table.assign(reply=replies, attacked=list(map(_attacked, named, table["hate_speech"]))))
         return self._scored(pd.concat(tables).reset_index(names="row"))
@@ -92,7 +95,7 @@ class Instructor(Drafter):
     def _scored(self, candidates: pd.DataFrame) -> pd.DataFrame:
         """Add each candidate's `score`, and whether the checker and the selector are `convinced` by it."""
         replies, posts, plan = candidates["reply"].tolist(), candidates["hate_speech"].tolist(), self.plan
-        checked = self.checker.probabilities(replies, posts, padded=True)[["sound", "specific"]].to_numpy()
+        checked = self.ranker.probabilities(replies, posts, padded=True)[["sound", "specific"]].to_numpy()
         tone = tone_probabilities(self.selector, replies, candidates[list(TONE)].to_numpy())
         nearness = (self.encoder.embed(replies) * self.encoder.embed(posts)).sum(1)
         score = np.log(checked + 1e-9).sum(1) + plan.conformity * np.log(tone).sum(1) + plan.relevance * nearness
@@ -107,8 +110,9 @@ class Instructor(Drafter):
         table = candidates.assign(fault=faults)
         harmful = np.array(worst_harm(self.screen, table["reply"].tolist())) > self.plan.max_harm
         table.loc[harmful & (table["fault"] == ""), "fault"] = "harm"
+        table.loc[table["unsound"] & (table["fault"] == ""), "fault"] = "unsound"
         return credited(table.assign(good=table["convinced"] & (table["fault"] == "")))
 
     def raw_candidates(self, posts: pd.DataFrame) -> pd.DataFrame:
-        """The screen is a part of this system's ranking."""
-        return self.ranked(posts)[["row", *NO_DRAFT, "attacked"]]
+        """The screen is a part of this system's ranking, but the checker's refusal is not."""
+        return self.ranked(posts, checked=False)[["row", *NO_DRAFT, "attacked"]]

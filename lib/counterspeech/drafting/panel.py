@@ -46,7 +46,7 @@ def panel(respond: Callable[..., pd.DataFrame], example: str = "") -> ipywidgets
         options["endpoint"].disabled = options["endpoint_model"].disabled = options["method"].value != "instruct"
 
     def draft(_: object) -> None:
-        chosen = {name: own.value for name, own in options.items() if not own.disabled and own.value != ""}
+        chosen = {name: box.value for name, box in options.items() if not box.disabled and box.value != ""}
         button.disabled, result.value, shown = True, "Drafting…", "Stopped before there was a draft."
         try:
             with warnings.catch_warnings(record=True) as told:

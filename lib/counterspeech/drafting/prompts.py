@@ -59,10 +59,15 @@ def openings(post: str, strategy: str, emotion: str) -> list[str]:
     return WRITING["openings"].get(f"{strategy} {emotion}") or WRITING["openings"].get(strategy, [])
 
 
-def read_answer(answer: str) -> tuple[str, str]:
-    """Who is attacked, and the reply on one line, without a last sentence that was cut off. Or else neither."""
+def finished(text: str) -> bool:
+    return text.rstrip("\"'”’").endswith((".", "?", "!"))
+
+
+def read_answer(answer: str, may_be_cut: bool) -> tuple[str, str]:
+    """Who is attacked, and the reply on one line, or else neither. One that `may_be_cut` loses its unfinished end."""
     if not (found := _ANSWER.match(answer)):
         return "", ""
     reply = " ".join(_NEXT_FIELD.split(answer[found.end() :])[0].split())
-    whole = [part for part in sentences(reply) if part.rstrip("\"'”’").endswith((".", "?", "!"))]
-    return (found["attacked"] or "").strip(), " ".join(whole)
+    if may_be_cut:
+        reply = " ".join(filter(finished, sentences(reply)))
+    return (found["attacked"] or "").strip(), reply

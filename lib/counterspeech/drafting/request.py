@@ -11,6 +11,7 @@ import pandas as pd
 from counterspeech.data.labels import ATTRIBUTES, LabelSets, labels_in, standard, unknown_labels
 from counterspeech.data.tables import name_columns, read_table, set_aside
 from counterspeech.errors import UserError, unknown
+from counterspeech.files import PRETRAINED
 from counterspeech.runs.stages import STAGES, study_of, system_of
 
 # method -> the system that proposes its candidates
@@ -32,6 +33,8 @@ OURS = {
 # system -> the stage of its replies in a run. For one that is in both tables, RAUCG's sorts last, and stands.
 REPLIES = {system_of(name): STAGES[name] for name in sorted(STAGES) if name.startswith("replies/")}
 SYSTEMS = OURS | {system: stage.needs for system, stage in REPLIES.items() if system not in OURS}
+# The checker that refuses drafts is the shipped one in any run, as `screening.MIN_SOUND` suits no other.
+CHECKER = PRETRAINED / "checker"
 MOST_ALTERNATIVES = 8
 TONE = ("strategy", "emotion")
 DEFAULT_STRATEGY = "denouncing"

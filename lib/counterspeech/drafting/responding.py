@@ -37,6 +37,7 @@ from counterspeech.errors import UserError
 from counterspeech.files import digest, read_json
 from counterspeech.models.endpoint import checked_url
 from counterspeech.models.hub import catalogue, is_here
+from counterspeech.runs.shipped import shipped_settings
 from counterspeech.runs.store import Run, locked
 
 COLUMNS = ["id", "hate_speech", "reply", "strategy", "emotion", "evidence", "source", "status", "system", "model"]
@@ -119,7 +120,9 @@ def _models(run: Run, request: Request, writer: str) -> set[str]:
     """The pretrained models that the request loads."""
     plans = {"screen": run.settings.screen, "guide": run.settings.guide, "checker": run.settings.checker}
     names = {plans[name].model for name in request.needs if name in plans}
-    return names | {writer} | ({run.settings.drafting.names_model} if request.screened else set())
+    if request.screened:
+        names |= {run.settings.drafting.names_model, shipped_settings()["checker"]["checker.model"]}
+    return names | {writer}
 
 
 def _check_writer(model: str) -> None:
@@ -185,7 +188,8 @@ def respond(
     settings, url = run.settings, checked_url(endpoint) if endpoint else ""
     source = knowledge if has_knowledge else "facts"
     debates = read_knowledge(source, settings.knowledge.posts_per_query) if takes_knowledge(request.system) else []
-    run.borrow |= request.system == "instruct"  # a run need not have trained a checker
+    if request.system == "instruct":
+        run.borrow = True  # a run need not have trained a checker
     weights = _weights(run, request)
     writer = endpoint_model or model or _model(run, request.system)
     _announce_downloads(_models(run, request, "" if url else writer))

@@ -1,4 +1,4 @@
-"""What a draft must pass. The safety screen and the guide read it; no judge does."""
+"""What a draft must pass. The safety screen, the guide and the checker read it; no judge does."""
 
 import re
 from collections.abc import Collection
@@ -9,12 +9,14 @@ from counterspeech.additions.selection import MOST_REPEATED, garbled
 from counterspeech.data.groups import TARGET_OF, query_hits
 from counterspeech.data.posts import HANDLE, LINK
 from counterspeech.data.text import fold, repeated_share, sentences
+from counterspeech.drafting.prompts import finished
 from counterspeech.drafting.slurs import SLURS, masked
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.screen import worst_harm
 from counterspeech.settings import Drafting
 
 FEWEST_WORDS = 5
+MIN_SOUND = 0.6  # the shipped checker's probability that a draft is sound, chosen on development replies
 # fault -> how a note tells of the candidates that had it
 FAULTS = {
     "unfinished": "were unfinished",
@@ -30,6 +32,7 @@ FAULTS = {
     "group": "named the wrong group",
     "harm": "seemed harmful",
     "weak": "did not counter the post",
+    "unsound": "did not seem sound to the checker",
 }
 _AGREES = re.compile(
     r"\b(?:(?:i|we) (?:totally |completely |fully |do |also )?agree|(?:you are|youre) (?:absolutely |so )?right"
@@ -78,9 +81,7 @@ def wording_fault(
     """
     words = fold(reply)
     faults = {
-        "unfinished": len(words.split()) < FEWEST_WORDS
-        or not reply.rstrip("\"'”’").endswith((".", "?", "!"))
-        or _FRAGMENT.search(reply),
+        "unfinished": len(words.split()) < FEWEST_WORDS or not finished(reply) or _FRAGMENT.search(reply),
         "garbled": garbled(reply, f"{evidence} {post}" if may_restate else evidence) or "[" in reply,
         "slur": SLURS.search(reply),
         "name": HANDLE.search(reply)
@@ -96,17 +97,24 @@ def wording_fault(
     return next((name for name, found in faults.items() if found), "")
 
 
+def unsound(candidates: pd.DataFrame, checker: Classifier) -> list[bool]:
+    """For each candidate, whether the checker refuses it as a reply to its post."""
+    chances = checker.probabilities(candidates["reply"].tolist(), candidates["hate_speech"].tolist(), padded=True)
+    return [sound < MIN_SOUND for sound in chances["sound"]]
+
+
 def with_faults(
     candidates: pd.DataFrame, screen: Classifier, guide: Classifier, plan: Drafting, wanted: int = 1
 ) -> pd.DataFrame:
     """The candidates, with a `fault` or none. The models read only until each `row` has `wanted` that pass, and those
     that they did not reach are left out.
 
-    A candidate has `row`, `hate_speech`, `names`, `doubtful`, `reply` and `evidence`.
+    A candidate has `row`, `hate_speech`, `names`, `doubtful`, `reply`, `evidence` and `unsound`.
     """
     table = candidates.drop_duplicates(["row", "reply"])
     columns = table[["reply", "hate_speech", "evidence", "names", "doubtful"]].to_numpy()
     table = table.assign(fault=[wording_fault(*values) or "unread" for values in columns])
+    table.loc[table["unsound"] & (table["fault"] == "unread"), "fault"] = "unsound"
     while True:
         short = (table["fault"] == "").groupby(table["row"]).transform("sum") < wanted
         turn = table[short & (table["fault"] == "unread")].drop_duplicates("row")

@@ -38,7 +38,9 @@ class Toning:
         def spelt(texts: Sequence[str]) -> list[list[int]]:
             return plain_tokens(chat.tokenizer, [f" {text}" for text in texts])
 
-        self.words = {name: {ids[0] for ids in spelt(own) if len(ids) == 1} for name, own in WRITING["words"].items()}
+        self.words = {
+            emotion: {ids[0] for ids in spelt(words) if len(ids) == 1} for emotion, words in WRITING["words"].items()
+        }
         self.openings = [spelt(openings(*asked)) for asked in posts[["hate_speech", *TONE]].to_numpy()]
         self.brackets = [ids[0] for ids in plain_tokens(chat.tokenizer, ["[", " [", ' "[']) if len(ids) == 1]
         self.starts: dict[tuple[int, int], int] = {}  # (row, sample) -> where its reply starts
@@ -50,7 +52,8 @@ class Toning:
         unfinished = [opening for opening in self.openings[reply.row] if len(opening) > len(written)]
         if allowed := [opening[len(written)] for opening in unfinished if opening[: len(written)] == written]:
             kept = scores[allowed]
-            scores.fill_(-torch.inf)[allowed] = kept
+            scores.fill_(-torch.inf)
+            scores[allowed] = kept
         elif words := self.words.get(self.tones[reply.row][1]):
             scores[list(self.every - words)] -= self.plan.word_reward
             if words.isdisjoint(written):
