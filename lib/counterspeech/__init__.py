@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from counterspeech.drafting.responding import respond
     from counterspeech.evaluation.scoring import score
+    from counterspeech.hippro.api import HiPPrO
     from counterspeech.results.benchmarking import benchmark, posts
     from counterspeech.results.browsing import losses, replies
 
-__all__ = ["benchmark", "losses", "posts", "replies", "respond", "score"]
+__all__ = ["HiPPrO", "benchmark", "losses", "posts", "replies", "respond", "score"]
 _HOMES = {
     **dict.fromkeys(("benchmark", "posts"), "results.benchmarking"),
     **dict.fromkeys(("losses", "replies"), "results.browsing"),
+    "HiPPrO": "hippro.api",
     "respond": "drafting.responding",
     "score": "evaluation.scoring",
 }

@@ -9,7 +9,8 @@ import torch
 from datasets import Dataset, disable_progress_bars
 from torch.nn.functional import logsigmoid
 
-from counterspeech.hippro.preference import PreferenceLoss, log_odds, orpo_loss
+from counterspeech.hippro import preference
+from counterspeech.hippro.preference import PreferenceLoss
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import examples, length_key
 from counterspeech.models.generation import generate
@@ -31,7 +32,7 @@ class PrefixORPO(ORPOTrainer):
     Its own Eq. 6 is infinite at π = 1, and its own forward pass encodes each post twice and scores padding.
     """
 
-    preference_loss: PreferenceLoss = staticmethod(orpo_loss)
+    preference_loss: PreferenceLoss
 
     @staticmethod
     def tokenize_row(feature: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,7 @@ class PrefixORPO(ORPOTrainer):
 
     def odds_ratio_loss(self, chosen: torch.Tensor, rejected: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """trl subtracts the mean of the first value from the loss, and only logs the others."""
-        log_ratio = log_odds(chosen) - log_odds(rejected)
+        log_ratio = preference.log_odds(chosen) - preference.log_odds(rejected)
         logged = self.beta * chosen, self.beta * rejected, logsigmoid(log_ratio), log_ratio
         return -self.preference_loss(chosen, rejected, self.beta), *(value.detach() for value in logged)
 
@@ -88,7 +89,7 @@ def preference_trainer(
     plan: Training,
     seed: int,
     folder: Path,
-    loss: PreferenceLoss = orpo_loss,
+    loss: PreferenceLoss | None = None,
 ) -> PrefixORPO:
     """A trainer for all four tables, on rows such as `write_rejected` saves: `reference` is preferred to `reply`."""
     model.tables.requires_grad_(True)
@@ -109,7 +110,7 @@ def preference_trainer(
         eval_dataset=Dataset.from_list([dev[i] for i in sorted(range(len(dev)), key=dev_lengths.__getitem__)]),
         processing_class=model.tokenizer,
     )
-    trainer.preference_loss = loss
+    trainer.preference_loss = loss or preference.orpo_loss
     return trainer
 
 
@@ -120,8 +121,8 @@ def train_orpo(
     plan: Training,
     seed: int,
     folder: Path,
-    loss: PreferenceLoss = orpo_loss,
+    loss: PreferenceLoss | None = None,
 ) -> None:
-    """Minimise `loss` on the training pairs; save the tables that do best on the development pairs in `folder`."""
+    """Minimise `loss`, or else Eq. 5; save the tables that do best on the development pairs in `folder`."""
     if fit(preference_trainer(model, pairs, epsilon, plan, seed, folder, loss), folder, plan, "the prefixes with ORPO"):
         model.save(folder)

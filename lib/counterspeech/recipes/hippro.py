@@ -9,7 +9,7 @@ from counterspeech.additions.selection import Chooser, selecting_system
 from counterspeech.data.splits import first_rows
 from counterspeech.hippro.dpo import train_dpo
 from counterspeech.hippro.orpo import train_orpo, write_rejected
-from counterspeech.hippro.preference import PreferenceLoss, orpo_loss
+from counterspeech.hippro.preference import PreferenceLoss
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import new_prefix, stacked_prefix, train_prefix
 from counterspeech.models.classifier import Classifier, train_classifier
@@ -55,7 +55,7 @@ def rejected(run: Run, out: Path) -> None:
 
 
 @at_best_rate("hippro.orpo")
-def orpo_prefix(run: Run, out: Path, loss: PreferenceLoss = orpo_loss) -> Prefixed:
+def orpo_prefix(run: Run, out: Path, loss: PreferenceLoss | None = None) -> Prefixed:
     plan, model = run.settings.hippro, Prefixed.load(run.need("prefix-emotion"))
     train_orpo(model, read_rows(run.need("rejected")), plan.epsilon, plan.orpo, run.settings.seed, out, loss)
     return model
