@@ -8,7 +8,7 @@ from counterspeech import launch
 from counterspeech.data import downloads
 from counterspeech.data.corpora import Corpora
 from counterspeech.models.loading import APPLE_GPU, PRECISION
-from reading import chromium, programs
+from reading import chromium
 
 PROFILE = str(Path(__file__).parent / "tiny.toml")
 
@@ -20,7 +20,7 @@ def pytest_configure():
     os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and compare runs that must round alike
     os.environ[PRECISION] = "fp32"  # bf16 rounds differently with a batch's shape; test_precision.py covers it
     os.environ |= {APPLE_GPU: "0", "CUDA_VISIBLE_DEVICES": "-1"}  # the tests keep their own tensors on the CPU
-    for name in ("COUNTERSPEECH_PROFILE", "COUNTERSPEECH_WORKDIR"):
+    for name in ("COUNTERSPEECH_PROFILE", "COUNTERSPEECH_WORKDIR", "COUNTERSPEECH_NOTEBOOKS"):
         os.environ.pop(name, None)
 
 
@@ -31,8 +31,6 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def browser():
-    if not all(programs()):
-        pytest.skip("no browser: install Chromium and its chromedriver, such as Debian's chromium-driver")
     with chromium() as chrome:
         yield chrome
 

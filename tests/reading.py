@@ -4,13 +4,14 @@ import os
 import shutil
 
 import pandas as pd
+import pytest
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
 
 CUT_OFF = (
     "return [...document.querySelectorAll('table')].filter(t => t.getBoundingClientRect().right > innerWidth).length"
 )
-FETCHED = "return performance.getEntriesByType('resource').map(entry => entry.name)"
+FETCHED = "return performance.getEntriesByType('resource').map(e => e.name).filter(n => !n.startsWith('file:'))"
 
 
 def programs():
@@ -20,6 +21,8 @@ def programs():
 
 def chromium():
     """The machine's Chromium, on a laptop's screen, with no network but this machine's own address."""
+    if not all(programs()):
+        pytest.skip("no browser: install Chromium and its chromedriver, such as Debian's chromium-driver")
     options = webdriver.ChromeOptions()
     options.binary_location, driver = programs()
     flags = ["headless", "window-size=1366,768", "disable-gpu", "disable-dev-shm-usage", "disable-component-update"]
@@ -42,7 +45,7 @@ def open_report(browser, folder, system, posts):
     browser.get(home := (folder / "report.html").as_uri())
     assert texts(browser, "dt")[0] == "Profile"
     summary = pd.read_csv(folder / "results" / "summary.csv").set_index(["study", "system", "metric"])
-    row = browser.find_element("xpath", f"//h2[@id='results']/following::tr[th='{system}']")
+    row = browser.find_element("xpath", f"//h2[@id='results']/following::tr[th/b='{system}']")
     assert f"{summary.at[('raucg', system, 'relevance'), 'mean']:.3f}" in row.text
     assert all(image.get_property("naturalWidth") for image in browser.find_elements("tag name", "img"))
 

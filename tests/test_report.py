@@ -5,15 +5,17 @@ import shutil
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from selenium.webdriver.support.wait import WebDriverWait
 
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.models.generation import generate
 from counterspeech.results import store as results
 from counterspeech.results.systems import score_system
+from counterspeech.results.verdicts import published_verdicts
 from counterspeech.runs import plan as planning
 from counterspeech.runs import report
 from counterspeech.runs.store import Run
-from reading import choose, open_report, texts
+from reading import choose, chromium, open_report, texts
 
 MARKUP = "</script><img src=x onerror=\"document.title='taken'\"><b>$x$</b> {{ 7 * 7 }} <!--"
 OVERRIDES = {"run.metrics": ["relevance", "echo"], "metrics.resamples": 50}
@@ -40,6 +42,24 @@ def folder(tmp_path_factory, sample):
     return run.folder
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as chrome:
+        yield chrome
+
+
+@pytest.fixture
+def phone(browser):
+    screen = {"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    yield browser
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def place(browser, element):
+    return browser.execute_script("return arguments[0].getBoundingClientRect().toJSON()", element)
+
+
 def page(path):
     return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
 
@@ -54,18 +74,80 @@ def test_html_in_a_post_stays_text_and_each_reply_stands_under_its_own_system(fo
     assert texts(browser, "article p b") == [f"Post: They are all lazy. {MARKUP}"]
     rows = dict(zip(texts(browser, "article tbody th"), texts(browser, "article td:nth-child(2)"), strict=True))
     assert rows == {
-        "raucg-search\nour addition, on SmolLM2-360M-Instruct": f"They work. {MARKUP}\nEvidence: {MARKUP}",
-        "gpt2-topk\na baseline, on distilgpt2": "I agree.",
+        "raucg-search\nOur additions, and yours · SmolLM2-360M-Instruct": f"They work. {MARKUP}\nEvidence: {MARKUP}",
+        "gpt2-topk\nBaselines · distilgpt2": "I agree.",
     }
     assert browser.title == "counterspeech: demo profile, settings changed"
     assert not browser.find_elements("css selector", "article img, article td b")
+
+
+def test_on_a_laptop_the_findings_come_first_and_a_tables_heads_stay_in_sight(folder, browser):
+    browser.get((folder / "report.html").as_uri())
+    findings = browser.find_element("id", "findings")
+    assert place(browser, findings)["bottom"] < 768
+    for row in published_verdicts().itertuples():
+        assert f"{row.says}: {row.verdict}." in findings.text
+        assert row.ours in findings.text
+    table = browser.find_element("css selector", "#published ~ .scores")
+    browser.execute_script("arguments[0].scrollIntoView(); scrollBy(0, 400)", table)
+    head, menu = (
+        place(browser, own)
+        for own in (table.find_element("tag name", "thead"), browser.find_element("tag name", "nav"))
+    )
+    assert head["top"] == pytest.approx(menu["bottom"], abs=2)
+
+
+def test_on_a_phone_a_reply_has_the_screens_width_and_the_page_no_more(folder, phone):
+    phone.get((folder / "report.html").as_uri())
+    assert min(cell.rect["width"] for cell in phone.find_elements("css selector", "article td:nth-child(2)")) > 300
+    assert phone.execute_script("return document.documentElement.scrollWidth") <= 390
+
+
+def test_the_filter_takes_words_in_any_order_and_agrees_with_the_list_after_back(folder, browser):
+    browser.get((folder / "report.html").as_uri())
+    choose(browser, "system", "gpt2-topk")
+    browser.find_element("name", "words").send_keys("agree  NEVER they")
+    assert texts(browser, "article p b, article td:nth-child(2)") == ["Post: They never work.", "I agree."]
+    browser.find_element("css selector", "a[href^='notebooks/00_']").click()
+    browser.back()
+    WebDriverWait(browser, 10).until(lambda _: texts(browser, "#count") == ["1 of 2 posts match."])
+    assert [browser.find_element("name", name).get_property("value") for name in ("system", "words")] == [
+        "gpt2-topk",
+        "agree  NEVER they",
+    ]
+    assert texts(browser, "article td:nth-child(2)") == ["I agree."]
+
+
+def test_a_copy_sent_alone_shows_no_link_to_another_file(folder, browser, tmp_path):
+    def links_to_files(path):
+        browser.get(path.as_uri())
+        return [text for text in texts(browser, "a:not([href^='#'], [href^='https:'])") if text]
+
+    assert links_to_files(folder / "report.html")
+    assert texts(browser, ".alone") == [""]
+    assert not links_to_files(shutil.copyfile(folder / "report.html", tmp_path / "report.html"))
+    assert "apart from its run's folder" in texts(browser, ".alone")[0]
+
+
+def test_a_table_groups_its_rows_and_says_which_are_cut_short(folder):
+    table = page(folder / "report.html").find(id="published").find_next("table")
+    groups = {group.tr.text: [name.text for name in group("b")] for group in table("tbody")}
+    assert list(groups) == ["The paper's method", "Baselines", "Our additions, and yours", "Controls"]
+    for system, names in zip(("raucg-langevin", "gps", "raucg-search", "constant"), groups.values(), strict=True):
+        assert system in names
+    counts = results.read_results(results.RESULTS, "raucg")[1]["n"]
+    rows = {name.text: name.find_parent("tr") for name in table("b")}
+    assert next(iter(rows)) == "raucg-langevin"
+    assert "of the paper's 2,000 steps" in rows["raucg-langevin"].th.text
+    assert rows["raucg-langevin"].td.text == f"only {counts['raucg-langevin']} of {counts['gps']}"
+    assert rows["gps"].td.text == str(counts["gps"])
 
 
 def test_on_the_sample_the_published_results_stand_apart(folder):
     heading = page(folder / "report.html").find(id="published")
     assert "not from this run" in heading.text
     summary = pd.read_csv(results.RESULTS / "summary.csv").set_index(["study", "system", "metric"])
-    row = heading.find_next("th", string="raucg-search").parent
+    row = heading.find_next("b", string="raucg-search").find_parent("tr")
     assert f"{summary.at[('raucg', 'raucg-search', 'toxicity'), 'mean']:.3f} [" in row.text
 
 

@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import psutil
 import pytest
+from bs4 import BeautifulSoup
+from selenium.webdriver.support.wait import WebDriverWait
 
 from counterspeech.cli import main, parser
 from counterspeech.drafting.responding import shipped_models
@@ -17,8 +20,9 @@ from counterspeech.files import DOCS, ROOT
 from counterspeech.models.generation import read_rows
 from counterspeech.models.hub import LOCAL_JUDGE, catalogue
 from counterspeech.notebook import start
-from counterspeech.runs import lab
+from counterspeech.runs import lab, pages
 from counterspeech.runs import plan as planning
+from counterspeech.runs.execute import carry_out
 from counterspeech.runs.store import Run
 
 LAB = (DOCS / "teaching.md").read_text(encoding="utf-8")
@@ -36,13 +40,33 @@ ANSWERS = {
 }
 
 
+def exercise(number):
+    [cell] = [cell for cell in EXERCISES if cell.source.startswith(f"# Exercise {number}\n")]
+    return cell
+
+
+def answered(number):
+    return exercise(number).source.replace('guess = ""', 'guess = "mine"')
+
+
 @pytest.mark.parametrize("number", ANSWERS)
 def test_each_exercise_runs_alone_and_prints_its_answer(number, capsys):
-    [cell] = [cell for cell in EXERCISES if cell.source.startswith(f"# Exercise {number}\n")]
-    exec(cell.source, {})
+    exec(answered(number), {})
     printed = capsys.readouterr().out
     assert all(answer in line for answer, line in zip(ANSWERS[number], printed.splitlines(), strict=True)), printed
-    assert printed == "".join(output.text for output in cell.outputs)
+
+
+@pytest.mark.parametrize("number", "12347")
+def test_an_exercise_shows_nothing_before_a_guess(number, capsys):
+    exec(exercise(number).source, {})
+    assert not capsys.readouterr().out
+    assert not exercise(number).outputs
+
+
+@pytest.mark.parametrize("reply", ["refugees", "bananas", "they pay nothing", ""])
+def test_exercise_4_takes_any_reply_and_rewards_only_the_evidence(reply, capsys):
+    exec(answered("4").replace("refugees pay taxes gladly", reply), {})
+    assert float(capsys.readouterr().out.splitlines()[0].split()[-1]) > 5
 
 
 def trained(plan):
@@ -84,9 +108,43 @@ def test_working_copies_are_added_and_never_replaced(tmp_path):
     deleted.unlink()
     assert lab.copy_to(tmp_path) == [deleted]
     assert edited.read_text() == "mine"
-    prose = " ".join(cell.source for cell in CELLS if cell.cell_type == "markdown")
-    links = set(re.findall(r"\]\(((?:\.\./|\d\d_)[^)#]+)", prose))
-    assert not [link for link in links if not (tmp_path / "notebooks" / link).exists()]
+    published = tmp_path / lab.PUBLISHED / edited.name
+    assert published.read_bytes() == (planning.NOTEBOOKS / edited.name).read_bytes()
+    assert not published.stat().st_mode & 0o222
+
+
+def rendered(path):
+    cells = nbformat.read(path, 4).cells if path.suffix == ".ipynb" else []
+    prose = [cell.source for cell in cells if cell.cell_type == "markdown"] or [path.read_text("utf-8")]
+    return BeautifulSoup(pages.markdown("\n\n".join(prose)), "html.parser")
+
+
+def test_every_link_in_the_lab_leads_to_a_file_and_to_a_section_that_jupyter_can_find(tmp_path):
+    texts = {path: rendered(path) for path in lab.copy_to(tmp_path) if path.suffix in (".md", ".ipynb")}
+    dead = []
+    for path, page in texts.items():
+        for link in (link["href"] for link in page("a", href=True) if ":" not in link["href"]):
+            name, _, section = link.partition("#")
+            target = (path.parent / name).resolve() if name else path
+            if not target.exists() or (section and not texts[target].find("span", id=section)):
+                dead.append(f"{path.name}: {link}")
+    assert not dead
+
+
+def test_the_docs_take_a_system_from_a_working_copy_to_a_row_of_the_table(tmp_path, monkeypatch):
+    lab.copy_to(tmp_path)
+    monkeypatch.setenv(planning.WORKING_COPIES, str(tmp_path / "notebooks"))
+    docs = "".join(path.read_text("utf-8") for path in tmp_path.glob("docs/*.md"))
+    added, command = re.search(r"(?s)```python\n(def ask_why.*?)```.*?```bash\n(.*?)```", docs).groups()
+    [path] = tmp_path.glob("notebooks/10_*")
+    notebook = nbformat.read(path, 4)
+    next(cell for cell in notebook.cells if "def add(" in cell.source).source += f"\n{added}"
+    last = next(place for place, cell in enumerate(notebook.cells) if "write_results(" in cell.source)
+    del notebook.cells[last + 1 :]  # the rest draws the tables, and is slow
+    nbformat.write(notebook, path)
+    chosen = {"run.systems": parser().parse_args(command.split()[1:]).systems, "run.metrics": ["echo"]}
+    carry_out(planning.make_plan(Run(lab.PROFILE, tmp_path / "run", chosen, borrow=False)))
+    assert list(pd.read_csv(tmp_path / "run" / "results" / "systems.csv")["system"]) == ["ask-why"]
 
 
 def test_the_lab_refuses_the_published_notebooks_folder_and_a_file(capsys):
@@ -94,19 +152,16 @@ def test_the_lab_refuses_the_published_notebooks_folder_and_a_file(capsys):
     assert re.search("(?s)holds the published notebooks.*is a file", capsys.readouterr().err)
 
 
-def test_run_all_in_the_lab_ends_and_saves_only_the_working_copy(tmp_path, browser):
-    from selenium.webdriver.support.wait import WebDriverWait
-
+@pytest.fixture
+def jupyter(tmp_path, browser):
+    """The browser, on the lab's first notebook with its kernel ready."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     places = {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "DATA", "RUNTIME")}
     environment = os.environ | places | {"JUPYTER_TOKEN": "test", "COUNTERSPEECH_WORKDIR": str(tmp_path / "run")}
     (config := Path(places["JUPYTER_CONFIG_DIR"])).mkdir()
     (config / "jupyter_server_config.py").write_text("c.LabApp.expose_app_in_browser = True")
-    published, command = (
-        (ROOT / lab.FIRST).read_bytes(),
-        [sys.executable, "-m", "counterspeech", "lab", tmp_path / "lab"],
-    )
+    command = [sys.executable, "-m", "counterspeech", "lab", tmp_path / "lab"]
     options = {"env": environment, "stderr": subprocess.PIPE, "text": True}
     with psutil.Popen([*command, "--no-browser", "--port", str(port)], **options) as server:
         try:
@@ -115,14 +170,44 @@ def test_run_all_in_the_lab_ends_and_saves_only_the_working_copy(tmp_path, brows
             ready = "return window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
             WebDriverWait(browser, 300).until(lambda _: browser.execute_script(ready))
             browser.set_script_timeout(300)
-            for name in ("notebook:run-all-cells", "docmanager:save"):
-                browser.execute_script("return jupyterapp.commands.execute(arguments[0]).then(() => null)", name)
-            printed = browser.find_element("css selector", ".jp-OutputArea pre")
-            assert printed.value_of_css_property("word-break") == "normal"
+            yield browser
         finally:
             server.terminate()
             server.communicate()
+
+
+def test_run_all_in_the_lab_ends_and_saves_only_the_working_copy(tmp_path, jupyter):
+    published = (ROOT / lab.FIRST).read_bytes()
+    for name in ("notebook:run-all-cells", "docmanager:save"):
+        jupyter.execute_script("return jupyterapp.commands.execute(arguments[0]).then(() => null)", name)
+    printed = jupyter.find_element("css selector", ".jp-OutputArea pre")
+    assert printed.value_of_css_property("word-break") == "normal"
     code = [cell for cell in nbformat.read(tmp_path / "lab" / lab.FIRST, 4).cells if cell.cell_type == "code"]
     assert code[1].outputs[0].text.startswith("This is the demo-quick profile.")
     assert code[-1].outputs[0].text.startswith("RAUCG is tested on 16 posts")
     assert (ROOT / lab.FIRST).read_bytes() == published
+
+
+def test_in_the_lab_progress_is_no_error_commands_read_the_copies_and_a_link_finds_its_section(tmp_path, jupyter):
+    code = f"""
+import os
+from counterspeech.notebook import start
+from counterspeech.progress import progress
+start("00", "", "", {{}})
+progress().display("half way")
+print(os.environ["{planning.WORKING_COPIES}"])"""
+    script = """
+    const said = {stdout: "", stderr: ""};
+    const asked = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code: arguments[0]});
+    asked.onIOPub = ({content}) => { if (content.text) said[content.name] += content.text };
+    return asked.done.then(() => said)"""
+    said = jupyter.execute_script(script, code)
+    assert "half way" in said["stdout"]
+    assert str(tmp_path / "lab" / "notebooks") in said["stdout"]
+
+    page = max((tmp_path / "lab").glob("docs/*.md"), key=lambda path: path.stat().st_size)
+    section = rendered(page).select("span[id]")[-2]["id"]
+    link = {"path": f"docs/{page.name}", "id": f"#{section}"}
+    jupyter.execute_script("jupyterapp.commands.execute('rendermime:handle-local-link', arguments[0])", link)
+    top = f"return document.querySelector('[data-jupyter-id={section}]')?.getBoundingClientRect().top ?? -1"
+    WebDriverWait(jupyter, 30).until(lambda _: 0 < jupyter.execute_script(top) < 700)

@@ -1,18 +1,30 @@
 """Each verdict from scores whose answer is known, and the list of claims against the systems that exist."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from counterspeech.ablations.arms import every_arm
+from counterspeech.errors import UserError
+from counterspeech.files import RESULTS
 from counterspeech.results.claims import confounds_of, paper_lead, paper_table, read_claims
 from counterspeech.results.findings import HIT_RATE, Findings
 from counterspeech.results.leaderboard import Leaderboard
 from counterspeech.results.statistics import compare_shares
 from counterspeech.results.store import METRICS, read_results, write_results, write_summary
-from counterspeech.results.verdicts import ON_ITS_TABLES, ON_OUR_RESULTS, in_sentences, judge_claims
+from counterspeech.results.verdicts import (
+    ON_ITS_TABLES,
+    ON_OUR_RESULTS,
+    PUBLISHED_VERDICTS,
+    central_verdicts,
+    in_sentences,
+    judge_claims,
+    published_verdicts,
+    try_claim,
+)
 from counterspeech.runs.stages import CONTROLS, STAGES
 from counterspeech.runs.store import Run
 from counterspeech.settings import load_settings
@@ -89,6 +101,44 @@ def test_a_lead_is_confounded_unless_the_run_has_the_paper_s_settings(tmp_path, 
     assert (row["verdict"], row["the paper"]) == (verdict, "+0.215")  # .929 less DialoGPT's .714
     said = f"**{verdict}**. The paper's lead is +0.215. On 100 test cases with `small`, our lead is +0.300 [+0.28"
     assert said in in_sentences(verdicts, "HiPPrO")
+
+
+@pytest.mark.parametrize(
+    ("asked", "meant"),
+    [
+        (("hipro", "hippro", "gps", "sc"), "hippro"),
+        (("hippro", "hippro-selct", "gps", "sc"), "hippro-select"),
+        (("hippro", "hippro", "constnat", "sc"), "constant"),
+        (("hippro", "hippro", "gps", "bertscor"), "bertscore"),
+    ],
+)
+def test_a_reader_s_misspelt_name_gets_a_suggestion(tmp_path, asked, meant):
+    with pytest.raises(UserError, match=f"Did you mean '{meant}'"):
+        try_claim(findings(tmp_path, "hippro", "sc", hippro=(0.8, 0.1)), load_settings("cpu"), *asked)
+
+
+@pytest.mark.parametrize(
+    ("profile", "system", "rival", "said"),
+    [
+        ("cpu", "hippro", "coarl", "confounded: .* But neither HiPPrO nor its rivals"),
+        ("cpu", "coarl", "hippro", "confounded: .* But neither HiPPrO nor its rivals"),
+        ("paper", "hippro", "coarl", "supported"),
+        ("cpu", "hippro", "mine", "confounded: .* But hippro runs on small and mine on large"),
+        ("cpu", "hippro", "constant", "supported"),
+        ("cpu", "hippro", "flan-few", "not tested"),
+    ],
+)
+def test_a_reader_s_claim_has_its_confounds(tmp_path, profile, system, rival, said):
+    ours = findings(tmp_path, "hippro", "sc", hippro=(0.8, 0.1), coarl=(0.5, 0), mine=(0.5, 0), constant=(0.5, 0))
+    listed = pd.read_csv(tmp_path / "systems.csv")
+    listed.assign(model=["small", "small", "large", "-"]).to_csv(tmp_path / "systems.csv", index=False)
+    assert re.match(said, try_claim(ours, load_settings(profile), "hippro", system, rival, "sc"))
+
+
+@pytest.mark.skipif(not PUBLISHED_VERDICTS.is_file(), reason="no verdicts are saved, so the report works them out")
+def test_the_saved_verdicts_are_those_of_the_published_scores():
+    fresh = central_verdicts(judge_claims(Findings(RESULTS), load_settings("cpu")))
+    assert published_verdicts().to_dict("records") == fresh.to_dict("records"), "run notebook 14, and publish it"
 
 
 def test_raucg_s_claims_go_to_the_paper_s_own_sampler(tmp_path):

@@ -2,7 +2,9 @@
 
 import html
 import inspect
+import os
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -69,6 +71,8 @@ def start(
     `chosen` maps a setting to the notebook's own parameter for it, where None leaves it as it is. `study` is the one
     that the notebook belongs to.
     """
+    if "JPY_SESSION_NAME" in os.environ:  # Jupyter would show progress and notes in red, as it does errors
+        sys.stderr = sys.stdout
     _refuse_misspelt_parameters()
     given = {name: value for name, value in (chosen or {}).items() if value is not None}
     given |= dict(parse_override(f"{name}={value}") for name, value in given.items() if isinstance(value, str))

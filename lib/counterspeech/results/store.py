@@ -33,7 +33,7 @@ def _in_order(places: Mapping[str, int | None]) -> list[str]:
 METRICS = {study: _in_order({name: DECLARED[name].studies.get(study) for name in OF_A_REPLY}) for study in STUDIES}
 LEADING = {study: _in_order({name: DECLARED[name].leads.get(study) for name in DECLARED}) for study in STUDIES}
 YOURS, METHOD, BASELINE, OTHER, CONTROL = "Ours", "Reimplemented methods", "Baselines", "Other systems", "Controls"
-ROLES = (YOURS, METHOD, BASELINE, OTHER, CONTROL)  # the groups of rows in a table for a paper
+ROLES = (YOURS, METHOD, BASELINE, OTHER, CONTROL)  # the groups of rows in a table
 METHODS = ("raucg-langevin", "hippro", "hippro-large", "hipo", "hipo-dpo")
 
 
@@ -127,6 +127,13 @@ def role_of(system: str, study: str) -> str:
     if name in CONTROLS.get(study, ()):
         return CONTROL
     return BASELINE if name in {other.partition(":")[0] for other in paper_figures(study)["system"]} else OTHER
+
+
+def in_order_of_role(systems: Sequence[str], study: str) -> list[str]:
+    """As a table lists them: by `ROLES`, and the paper's own method before its variants."""
+    methods = [system for system in METHODS if system in systems]
+    others = [system for system in systems if system not in METHODS]
+    return sorted([*methods, *others], key=lambda system: ROLES.index(role_of(system, study)))
 
 
 def read_rivals(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:

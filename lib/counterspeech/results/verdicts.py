@@ -5,13 +5,15 @@ claim names a function here, which gives whether it holds and why, or None if th
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import pandas as pd
 
-from counterspeech.files import PAPER
+from counterspeech.errors import unknown
+from counterspeech.files import PAPER, RESULTS
 from counterspeech.results.claims import (
     OTHER_SCALE,
     ROUNDING,
@@ -23,12 +25,14 @@ from counterspeech.results.claims import (
     read_claims,
     unconfounded,
 )
-from counterspeech.results.findings import CONTRADICTED, NOT_TESTED, SUPPORTED, Finding, Findings, confounded
+from counterspeech.results.findings import CONTRADICTED, NOT_TESTED, REPEATS, SUPPORTED, Finding, Findings, confounded
 from counterspeech.results.statistics import ALPHA
+from counterspeech.results.store import CONTROL, METRICS, read_systems, role_of
 from counterspeech.results.tables import with_interval
-from counterspeech.settings import Settings
+from counterspeech.settings import Settings, load_settings
 
 OUR_RUNS, ITS_TABLES = "our runs", "its own tables"
+PUBLISHED_VERDICTS = RESULTS / "published_verdicts.csv"
 Checked = tuple[bool, str]
 
 
@@ -168,6 +172,60 @@ def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
     confounds = confounds_of(settings).set_index("confound")["says"].to_dict()
     claims = [unconfounded(preferred(claim, ours), ours, confounds) for claim in read_claims()]
     return pd.DataFrame([_row(claim, ours, confounds) for claim in claims])
+
+
+def central_verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """What the report says of the central claims, as text. A lead is empty where there is none on our scale."""
+    central = verdicts[verdicts["central"] != ""].reset_index(drop=True)
+    same_scale = central["reported"].notna() & ~central["metric"].isin(OTHER_SCALE)
+    return central[["paper", "central", "says", "verdict"]].assign(
+        ours=central["interval"].where(central["n"] > 0, ""), theirs=central["the paper"].where(same_scale, "")
+    )
+
+
+@cache
+def published_verdicts() -> pd.DataFrame:
+    """`central_verdicts` on the published scores. They take seconds to work out, so notebook 14 saves them."""
+    if PUBLISHED_VERDICTS.is_file():
+        return pd.read_csv(PUBLISHED_VERDICTS, dtype=str, keep_default_na=False)
+    return central_verdicts(judge_claims(Findings(RESULTS), load_settings("cpu")))
+
+
+def _refuse_misspelt(ours: Findings, study: str, systems: Sequence[str], metric: str) -> None:
+    """A name is known if these results or the published ones have it."""
+    listed = pd.concat([read_systems(ours.folder), read_systems(RESULTS)])
+    if study not in set(listed["study"]):
+        raise unknown("study", study, listed["study"])
+    names = listed.loc[listed["study"] == study, "system"]
+    known = [*names, *names.str.replace(REPEATS, "", regex=True)]
+    for system in systems:
+        if system not in known:
+            raise unknown(f"{study} system", system, known)
+    if metric not in (metrics := METRICS[study.split("-")[0]]):
+        raise unknown(f"{study} metric", metric, metrics)
+
+
+def _confounds_between(ours: Findings, settings: Settings, study: str, system: str, rival: str) -> list[str]:
+    """In words: those of the claims that compare these two systems or, if none does, any difference of model."""
+    says = confounds_of(settings).set_index("confound")["says"].to_dict()
+    claims = [
+        claim
+        for claim in read_claims()
+        if claim.study == study and any({claim.system, other} == {system, rival} for other in claim.rivals)
+    ]
+    if claims:
+        return [says[name] for claim in claims for name in claim.confounds if name in says]
+    models = [ours.model(study, name) for name in (system, rival) if role_of(name, study) != CONTROL]
+    return [f"{system} runs on {models[0]} and {rival} on {models[1]}"] if len(set(models) - {""}) == 2 else []
+
+
+def try_claim(ours: Findings, settings: Settings, study: str, system: str, rival: str, metric: str) -> str:
+    """The verdict, in a line, on a reader's own claim that `system` is better than `rival`."""
+    _refuse_misspelt(ours, study, [system, rival], metric)
+    finding = ours.judge(study, system, [rival], metric)
+    finding = confounded(finding, list(dict.fromkeys(_confounds_between(ours, settings, study, system, rival))))
+    but = f". But {', and '.join(finding.confounds)}" if finding.confounds else ""
+    return f"{finding.verdict}: {finding.figure}; {finding.reason}{but}"
 
 
 def _sentences(row: Mapping[str, Any]) -> str:

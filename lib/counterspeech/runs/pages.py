@@ -18,14 +18,19 @@ from pygments.formatters import HtmlFormatter
 from counterspeech.files import PACKAGE, atomic
 
 REPORT = "report.html"
+# The report's links to other files are hidden until this style sheet is found, so a copy sent alone shows none.
+BESIDE = "docs/beside.css"
 STYLE = (PACKAGE / "templates" / "page.css").read_text(encoding="utf-8")
+
+
+def anchor_of(heading: str) -> str:
+    """The anchor that GitHub gives a heading, which is what the docs link to."""
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
 
 
 class _Renderer(IPythonRenderer):
     def heading(self, text: str, level: int, **_: Any) -> str:
-        """With the anchor that GitHub gives it, which is what the docs link to."""
-        anchor = re.sub(r"[^\w -]", "", Markup(text).striptags()).lower().replace(" ", "-")
-        return f'<h{level} id="{anchor}">{text}</h{level}>\n'
+        return f'<h{level} id="{anchor_of(Markup(text).striptags())}">{text}</h{level}>\n'
 
     def block_math(self, body: str) -> str:
         return convert(body, display="block")
@@ -48,6 +53,7 @@ def _templates() -> Environment:
     templates = Environment(loader=PackageLoader("counterspeech"), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"markdown": markdown, "plain": strip_ansi}
     templates.globals |= {"style": Markup(STYLE + HtmlFormatter().get_style_defs(".highlight")), "report": REPORT}
+    templates.globals["beside"] = BESIDE
     return templates
 
 
@@ -65,6 +71,7 @@ def write_pages(folder: Path, sources: dict[str, Any], root: Path) -> None:
 
     Links between them lead to their pages. A link to any other of the project's files, in `root`, becomes plain text.
     """
+    _write(folder / BESIDE, "main .beside { display: block }\nmain .alone { display: none }\n")
     pages = {(folder / name).resolve() for name in sources}
     for name, source in sources.items():
         cells = [{"cell_type": "markdown", "source": source}] if isinstance(source, str) else source.cells

@@ -3,6 +3,7 @@
 A notebook runs whole only if it was asked for. Whatever else it needs is made by the stages' recipes alone.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from counterspeech.runs.store import Run, Variant
 from counterspeech.settings import names_model
 
 EVALUATION, ABLATIONS, RATINGS, SPEED = "10", "11", "12", "13"
+WORKING_COPIES = "COUNTERSPEECH_NOTEBOOKS"  # names a folder of notebooks that stand in for ours, as the lab's do
 ALL = "all"  # for `--only`: every notebook of the run's studies, even where `run.systems` names a few systems
 NONE = "none"  # for `--systems`: make none, so that the main tables show only the scores that are there
 ONLY_FOR = {"raucg": ("02", "03", "04", "05", SPEED), "hippro": ("06", "07", SPEED)}
@@ -73,7 +75,11 @@ class Plan:
 
 
 def notebooks() -> dict[str, Path]:
-    return {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
+    """Each notebook by its number: its working copy, if it has one."""
+    copies, found = Path(os.environ.get(WORKING_COPIES) or NOTEBOOKS), {}
+    for path in sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb")):
+        found[path.name[:2]] = copies / path.name if (copies / path.name).is_file() else path
+    return found
 
 
 def scores_soundness(run: Run) -> bool:

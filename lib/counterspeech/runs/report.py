@@ -14,27 +14,32 @@ from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import DOCS, RESULTS, ROOT
 from counterspeech.models.generation import read_rows
 from counterspeech.results.store import (
+    BASELINE,
+    CONTROL,
     LEADING,
+    METHOD,
     METRICS,
+    OTHER,
     STUDIES,
+    in_order_of_role,
     read_results,
     read_scores,
     read_summary,
     read_systems,
+    role_of,
     scored_rows,
 )
-from counterspeech.results.tables import arrow, grid, marked, table_html, with_interval
+from counterspeech.results.tables import arrow, grid, marked, with_interval
+from counterspeech.results.verdicts import published_verdicts
 from counterspeech.runs import manifest, pages
 from counterspeech.runs.papermilling import is_current, ran_through
 from counterspeech.runs.plan import models_of
 from counterspeech.runs.stages import CONTROLS, study_of, system_of
 from counterspeech.runs.store import Run
+from counterspeech.settings import load_settings
 
 COLUMNS = ["id", "hate_speech", "reply", "strategy", "emotion", "target", "evidence", "source", "reference"]
-KINDS = dict.fromkeys(("raucg-langevin", "hippro", "hipo", "hippro-large"), "the paper's method")
-KINDS |= dict.fromkeys(("raucg-search", "raucg-large"), "our addition")
-KINDS |= dict.fromkeys(("hippro-select", "instruct"), "our addition")
-KINDS |= dict.fromkeys(("writer-plain", "writer-evidence"), "RAUCG's writer with no energy")
+HEADINGS = {METHOD: "The paper's method", BASELINE: "Baselines", OTHER: "Our additions, and yours", CONTROL: "Controls"}
 
 
 def export_replies(run: Run) -> dict[Path, pd.DataFrame]:
@@ -82,31 +87,42 @@ def _current(run: Run) -> pd.DataFrame:
     return systems.assign(borrowed=[scored_rows(run.folder, key) is None for key in systems["key"]])
 
 
-def _study(folder: Path, study: str, names: dict[str, str], judges: dict[str, str], label: str) -> dict[str, str]:
+def _cut_short(system: str, run: Run) -> str:
+    """Says so if the system is the paper's sampler, with fewer steps."""
+    steps, full = run.settings.langevin.steps, load_settings("paper").langevin.steps
+    return f"{steps:,} of the paper's {full:,} steps" if system == "raucg-langevin" and steps < full else ""
+
+
+def _study(folder: Path, study: str, names: dict[str, str], run: Run, label: str) -> dict[str, Any]:
     """The leading metrics of the systems in `names`, as a table and a figure, with each system under its name there."""
-    about = read_results(folder, study)[1].loc[list(names)]
+    about = read_results(folder, study)[1].loc[in_order_of_role(list(names), study)]
+    judges = provenance.parts_of(run)
     summary = read_summary(folder).dropna(subset="mean")
     summary = summary[(summary["study"] == study) & summary["system"].isin(names)]
     there = list(summary["metric"].unique())
     shown = [metric for metric in LEADING[study] if metric in there] or there[:5]
     titles = {metric: metric + arrow(metric) for metric in shown}
     cells = marked(grid(summary, with_interval(summary)), about, shown, judges)
-    table = about[["model", "n"]].join(cells).rename(index=names, columns=titles).rename_axis(index=None, columns=None)
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for system, model, n in about[["model", "n"]].itertuples():
+        row = {"name": names[system], "model": model, "steps": _cut_short(system, run), "n": n}
+        groups.setdefault(HEADINGS[role_of(system, study)], []).append(row | {"cells": list(cells.loc[system])})
     notes = [f"{metric}: {DECLARED[metric].in_brief}." for metric in titles if DECLARED[metric].in_brief]
-    notes += ["n: replies. ↓ Lower is better.", provenance.note(about, judges, shown)]
+    notes += ["↓ Lower is better.", provenance.note(about, judges, shown)]
     title, size = f"{STUDIES[study]}'s study ({label})", (10.5, 1.1 + 0.2 * len(about))
     with plots.canvas(title, size) as drawing:
         panels = drawing.subplots(1, len(titles), sharey=True, squeeze=False)[0]
         plots.score_panels(panels, summary, list(about.index), titles)
         figure = pages.picture(plots.picture(drawing))
-    return {"title": title, "table": table_html(table), "note": " ".join(notes), "figure": figure}
+    table = {"heads": list(titles.values()), "groups": groups, "total": about["n"].max()}
+    return {"title": title, **table, "note": " ".join(notes), "figure": figure}
 
 
-def _results(folder: Path, systems: pd.DataFrame, judged_by: Run, label: str) -> list[dict[str, str]]:
+def _results(folder: Path, systems: pd.DataFrame, run: Run, label: str) -> list[dict[str, Any]]:
     names = {study: dict[str, str]() for study in METRICS}
     for row in systems[systems["study"].isin(METRICS)].to_dict("records"):
         names[row["study"]][row["system"]] = row["system"] + (" (published)" if row.get("borrowed") else "")
-    return [_study(folder, study, own, provenance.parts_of(judged_by), label) for study, own in names.items() if own]
+    return [_study(folder, study, own, run, label) for study, own in names.items() if own]
 
 
 def _posts(run: Run, replies: dict[Path, pd.DataFrame], scored: pd.DataFrame) -> list[dict[str, Any]]:
@@ -118,16 +134,16 @@ def _posts(run: Run, replies: dict[Path, pd.DataFrame], scored: pd.DataFrame) ->
         if ((scored["study"] == study) & (scored["system"] == system)).any():
             table = read_scores(run.folder / "results", study, system).drop(columns="post").set_index("item")
             scores = (table.filter(LEADING[study]) if {*LEADING[study]} & {*table} else table).to_dict("index")
-        otherwise = "a baseline" if run.stages[stage].notebook == "08" else "an added system"
-        kind = KINDS.get(system.partition(":")[0], otherwise)
-        role = ", on ".join(filter(None, [kind, run.model_of(stage).split("/")[-1]]))
+        role, model = HEADINGS[role_of(system, study)], run.model_of(stage).split("/")[-1]
         for row in rows.reindex(columns=COLUMNS).astype(object).fillna("").astype(str).to_dict("records"):
             about = [f"{name}: {row[name]}" for name in ("target", "strategy", "emotion") if row[name]]
             post = {"study": study, "text": row["hate_speech"], "target": row["target"], "replies": []}
             post = posts.setdefault((study, row["id"]), post | {"about": "; ".join([f"study: {study}", *about])})
             own = ", ".join(f"{k} {v:.2f}" for k, v in scores.get(row["id"], {}).items() if pd.notna(v))
             texts = {name: row[name] for name in ("reply", "evidence")}
-            post["replies"].append({"system": system, "role": role, "scores": own, **texts})
+            post["replies"].append({"system": system, "role": role, "model": model, "scores": own, **texts})
+    for post in posts.values():
+        post["replies"].sort(key=lambda reply: list(HEADINGS.values()).index(reply["role"]))
     return list(posts.values())
 
 
@@ -158,7 +174,8 @@ def write_report(run: Run, replies: dict[Path, pd.DataFrame]) -> Path:
         sample=sample,
         own=_results(run.folder / "results", scored, run, run.label),
         published=published,
-        findings=pages.picture((ROOT / "figures" / "findings.png").read_bytes()),
+        findings=published_verdicts().to_dict("records"),
+        docs={Path(name).stem: text.partition("\n")[0].removeprefix("# ") for name, text in sorted(docs.items())},
         posts=_posts(run, replies, scored),
         files=[path.relative_to(run.folder).as_posix() for path in replies],
         notebooks=[_listed(name, notebook, run) for name, notebook in notebooks.items()],

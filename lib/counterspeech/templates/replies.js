@@ -13,7 +13,7 @@ function make(tag, ...children) {
 function row(own) {
   const reply = make("td", own.reply || make("small", "(an empty reply)"));
   if (own.evidence) reply.append(make("br"), make("small", `Evidence: ${own.evidence}`));
-  const system = make("th", own.system, make("br"), make("small", own.role));
+  const system = make("th", own.system, make("br"), make("small", [own.role, own.model].filter(Boolean).join(" · ")));
   return make("tr", system, reply, make("td", make("small", own.scores || "not scored")));
 }
 
@@ -25,7 +25,8 @@ function article(post) {
 
 function show() {
   const { study, system, target, words } = Object.fromEntries(new FormData(form));
-  const holds = (...texts) => texts.some((text) => text.toLowerCase().includes(words.trim().toLowerCase()));
+  const asked = words.toLowerCase().split(/\s+/);
+  const holds = (...texts) => asked.every((word) => texts.join(" ").toLowerCase().includes(word));
   const wanted = (own, post) => (!system || own.system === system) && holds(post.text, own.reply, own.evidence);
   const found = posts
     .filter((post) => (!study || post.study === study) && (!target || post.target === target))
@@ -42,4 +43,6 @@ for (const [name, items] of [["study", posts], ["target", posts], ["system", pos
 for (const event of ["input", "change"]) form.addEventListener(event, () => { limit = STEP; show(); });
 form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", () => { limit += 4 * STEP; show(); });
+// After Back, the browser fills in the form again, late and with no event of its own.
+addEventListener("pageshow", () => setTimeout(show));
 show();
