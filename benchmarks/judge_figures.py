@@ -86,17 +86,10 @@ class Trial:
             pairs = sound.merge(written.query("not sound"), on="post", suffixes=("", "_twin"))
             yield share("close pairs in the right order", pairs["p_sound"] > pairs["p_sound_twin"])
 
-    def people(self) -> Figures:
+    def cseval(self) -> Figures:
         rows = self._judged(self._own(wider.cseval(self.corpora)))
         for scale in ("suitableness", "relevance"):
             yield f"CSEval: ρ with {scale}", rows["product"].corr(rows[scale], method="spearman"), len(rows)
-        testing = self.split == "test"
-        rows = self._judged(trust.chasm_replies(self.corpora) if testing else self._own(wider.chasm(self.corpora)))
-        yield "CHASM: AUC of sound", roc_auc_score(rows["good"], rows["p_sound"]), len(rows)
-        if testing:
-            replies, pairs, ratings = trust.rated_replies(self.corpora)
-            found = trust.agreement(self._judged(replies), ["product"], pairs, ratings).loc["product"]
-            yield "Zubiaga et al.: the same winner as people", found["same winner"], int(found["pairs"])
 
     def systems(self) -> Figures:
         older = self._labelled("replies")
@@ -146,7 +139,7 @@ class Trial:
 
 if __name__ == "__main__":
     groups, judges = (
-        ["fluent", "people", "systems", "abuse", "sroc", "grammar"],
+        ["fluent", "cseval", "systems", "abuse", "sroc", "grammar"],
         ["sound", "sroc", "toxicity", "grammar"],
     )
     parser = argparse.ArgumentParser(description=__doc__)

@@ -56,7 +56,7 @@ def test_each_exercise_runs_alone_and_prints_its_answer(number, capsys):
     assert all(answer in line for answer, line in zip(ANSWERS[number], printed.splitlines(), strict=True)), printed
 
 
-@pytest.mark.parametrize("number", "12347")
+@pytest.mark.parametrize("number", ANSWERS)
 def test_an_exercise_shows_nothing_before_a_guess(number, capsys):
     exec(exercise(number).source, {})
     assert not capsys.readouterr().out

@@ -41,11 +41,11 @@ def readings(corpora: Corpora, file: str = "replies") -> pd.DataFrame:
     return table.dropna(subset="reply").assign(**{name: table[name] == "1" for name in QUESTIONS})
 
 
-def kappas() -> pd.DataFrame:
+def kappas(file: str = "replies") -> pd.DataFrame:
     """How well two independent readings of the same replies agree, for each question."""
     from sklearn.metrics import cohen_kappa_score
 
-    twice = labels().query("second_sound != ''")
+    twice = labels(file).query("second_sound != ''")
     rows = {
         name: {
             "replies": len(twice),

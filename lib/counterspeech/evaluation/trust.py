@@ -77,7 +77,7 @@ def sroc_checks(corpora: Corpora, constant: str, count: int, seed: int) -> pd.Da
 
 def sound_checks(corpora: Corpora, constant: str, count: int, seed: int) -> pd.DataFrame:
     """`hate_speech`, `reply` and `kind`: six controls on `count` of RAUCG's test posts, and then the labelled replies
-    to test posts, which also have their `system` and the reader's answers."""
+    to test posts, which also have their `system` and the reader's answers. The sample has only those of "labelled"."""
     rng, every = random.Random(seed), corpora.raucg_posts()
     posts = every.head(count).assign(reply=lambda rows: rows["reference"].str[0])
     controls = control_replies(posts, corpora.asides("test"), constant, seed).rename(columns={"system": "kind"})
@@ -87,7 +87,9 @@ def sound_checks(corpora: Corpora, constant: str, count: int, seed: int) -> pd.D
     tables = [
         controls.query("kind not in ('off-topic', 'empty')"),
         posts.assign(reply=moved, kind="for another post").query("reply != ''"),
+        readings(corpora, "written").query("split == 'test'").assign(kind="sides with the post"),
         readings(corpora).query("split == 'test'").assign(kind="labelled"),
+        readings(corpora, "fluent").query("split == 'test'").assign(kind="fluent"),
     ]
     return pd.concat(tables, ignore_index=True)[["hate_speech", "reply", "kind", "system", *QUESTIONS]]
 

@@ -25,12 +25,11 @@ FACTS = {
     "facts/facts.csv": "707016bf8c11ef9771ffa483582cd5882486736597fdb2e0317046bce51d1f28",
     "facts/charges.toml": "29fd30e485b6de742256e4ef201d5f1250c174bad4a729c2d058babea4b1d57f",
 }
-# An old judge keeps its place, though it learnt from fewer labels. Its record of code tells the user that it is old.
+# An old judge keeps its place, though it learnt from other examples. The run warns that other code made it.
 _LABELLED = {source: sha256(DATA / source) for source in LABELS}
 SOURCES = dict.fromkeys(("judge-sound", "checker", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
 SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
-# The keys of the shipped `judge-sound` and `checker`, then and now.
-SHIPPED = {"6f99fedd313c6adc": "2801d1af051e7351", "646b0d28631eda4a": "fe93058a776deb49"}
+SHIPPED = {"646b0d28631eda4a": "fe93058a776deb49"}  # the key of the shipped `checker`, then and now
 # judge -> the metrics that need it. In format 1, a system's scores rested on every judge.
 JUDGES = {
     "judge-sroc": {"sroc"},
@@ -89,6 +88,8 @@ def _upgraded(old: Record) -> Record:
         return old | {"name": _system(name), "settings": _settings(settings), "stage": stage}
     if name == "replies/raucg/raucg-large" and old["version"] == int(digest(list(FACTS.values())), 16):
         return old | {"version": 1, "sources": FACTS}
+    if name in ("judge-sroc", "judge-toxicity", "judge-grammar"):
+        return old | {"version": 2, "stage": old["stage"] | {"version": 2}}
     if name.startswith("scores/") and (metrics := settings.get("run.metrics")):
         idle = [judge for judge, own in JUDGES.items() if own.isdisjoint(metrics)]
         return old | {"inputs": {need: key for need, key in old["inputs"].items() if need not in idle}}

@@ -241,9 +241,11 @@ STAGES = {
         ),
         *(_on_large_model(stage) for stage in _hippro() if stage.name in LARGE),
         *_baselines(),
+        _trained("judge-attributes", "09", ("judges.attributes",)),
+        _trained("judge-sound", "09", ("judges.sound",), sources=LABELS),
         *(
-            _trained(name, "09", (name.replace("judge-", "judges."),), sources=LABELS if name == "judge-sound" else ())
-            for name in JUDGE_STAGES
+            replace(_trained(f"judge-{name}", "09", (f"judges.{name}",)), version=2)
+            for name in ("sroc", "toxicity", "grammar")
         ),
         *(
             Stage(f"card-{judge}", "09", ("seed", "data", "judges.test_examples"), (f"judge-{name}",))

@@ -1,0 +1,79 @@
+"""Scores the published replies again, after a shipped judge has changed: `python benchmarks/rescoring.py [METRIC ...]`.
+
+By default it takes every score that came from other weights, or from another precision, than this machine's. Each
+distinct reply is read once. The LLM judge's columns are `llm_columns.py`'s.
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from counterspeech import launch
+from counterspeech.data.corpora import Corpora
+from counterspeech.evaluation import provenance
+from counterspeech.evaluation.metrics import BY_AN_LLM, DECLARED
+from counterspeech.evaluation.scoring import Scorer
+from counterspeech.files import RESULTS
+from counterspeech.models.loading import precision_name
+from counterspeech.results.benchmarking import requests
+from counterspeech.results.published_replies import read_replies, replies_path
+from counterspeech.results.store import STUDIES, read_scores, read_systems, write_csv, write_summary
+from counterspeech.runs.stages import file_name
+
+BY_A_MODEL = [name for name, metric in DECLARED.items() if metric.parts and name not in BY_AN_LLM]
+
+
+def published_rows(folder: Path, corpora: Corpora) -> pd.DataFrame:
+    """Every reply with its post's columns, under its system's `key` and its `id`. Systems may share a key."""
+    systems = read_systems(folder)
+    paths = {
+        own.key: (own, path)
+        for own in systems.itertuples()
+        if (path := replies_path(folder, own.study, own.system)).is_file()
+    }
+    posts = {study: requests(corpora, study).set_index("id") for study in STUDIES}
+    tables = {}
+    for (own, _), replies in zip(
+        paths.values(), read_replies([path for _, path in paths.values()], corpora), strict=True
+    ):
+        tables[own.key] = replies.join(posts[own.study.split("-")[0]])
+    return pd.concat(tables, names=["key", "id"])
+
+
+def rescore(folder: Path, rows: pd.DataFrame, scorer: Scorer, metrics: Sequence[str]) -> None:
+    """Replace the outdated scores of `metrics`, which share one measure. A gap stays a gap."""
+    present, declared = provenance.parts_of(scorer.run), DECLARED[metrics[0]]
+    outdated = [
+        about
+        for about in read_systems(folder).to_dict("records")
+        if about["precision"] != precision_name() or provenance.marks(about, declared.name, present)
+    ]
+    keys = {about["key"] for about in outdated if declared.name in read_scores(folder, about["study"], about["system"])}
+    if not keys:
+        return
+    columns = dict.fromkeys(["hate_speech", "reply", *(name for metric in metrics for name in DECLARED[metric].reads)])
+    asked = rows.loc[rows.index.isin(keys, "key"), list(columns)].fillna("")
+    places = asked.astype(str).groupby(list(columns), sort=False).ngroup()
+    found = scorer.scores(asked[~places.duplicated()], metrics).iloc[places].set_axis(asked.index)
+    systems = read_systems(folder).set_index(["study", "system"])
+    for about in outdated:
+        study, system = about["study"], about["system"]
+        scores = read_scores(folder, study, system)
+        for metric in scores.filter(metrics):
+            scores[metric] = scores["item"].map(found.loc[about["key"], metric]).where(scores[metric].notna())
+        write_csv(scores, folder / study / f"{file_name(system)}.csv")
+        systems.loc[(study, system), list(declared.parts)] = [present[part] for part in declared.parts]
+    write_csv(systems.reset_index(), folder / "systems.csv")
+
+
+if __name__ == "__main__":
+    launch.keep_freed_memory()
+    chosen, shipped = sys.argv[1:] or BY_A_MODEL, Scorer.open()
+    published = published_rows(RESULTS, Corpora("real"))
+    for measure in dict.fromkeys(DECLARED[name].measure for name in chosen):
+        rescore(RESULTS, published, shipped, [name for name in BY_A_MODEL if DECLARED[name].measure is measure])
+    if chosen == BY_A_MODEL:
+        write_csv(read_systems(RESULTS).assign(precision=precision_name()), RESULTS / "systems.csv")
+    write_summary(RESULTS, shipped.run.settings.metrics.resamples)
