@@ -5,7 +5,8 @@ and take their kind from the row of their section.
 """
 
 import csv
-import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -17,7 +18,7 @@ from counterspeech.settings import load_settings, parse_override
 
 PAGE = ROOT / "docs" / "settings.md"
 MARK = "<!-- `python benchmarks/settings_page.py` writes the rest, from benchmarks/settings.csv. -->"
-KINDS = {"paper": "the paper's", "ours": "ours", "plumbing": "plumbing"}
+KINDS = ("paper", "ours", "plumbing")  # part of a paper, our addition, or how much is run and where
 
 
 @dataclass(frozen=True)
@@ -50,44 +51,32 @@ def note_of(name: str) -> Note:
     raise LookupError(f"settings.csv needs a row for {name}.")
 
 
-def _shown(value: Any) -> str:
-    text = value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"`{text}`" if len(text) <= 60 else "see the profile"
-
-
-def _table(head: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
-
-
-def _training(values: dict[str, Any]) -> list[str]:
-    shared = {name[2:]: note.meaning for name, note in notes().items() if name.startswith("*.")}
-    sections = [notes()[name.removesuffix(".epochs")] for name in values if name.endswith(".epochs")]
-    defaults = [
-        [f"`{one.setting}`", KINDS[one.kind], one.meaning]
-        + [str(values.get(f"{one.setting}.{name}", "")).split("/")[-1] for name in shared]
-        for one in sections
-    ]
-    return [
-        "## Training",
-        "Each trained part has a section with these settings, as in `guide.epochs`.",
-        _table(["setting", "meaning"], [[f"`{name}`", meaning] for name, meaning in shared.items()]),
-        "These are their defaults. A blank means that the section lacks the setting.",
-        _table(["section", "kind", "trains", *(f"`{name}`" for name in shared)], defaults),
-    ]
+def _listed(entries: Iterable[Note]) -> str:
+    """A line for each meaning, with the settings that have it."""
+    names = defaultdict(list)
+    for note in entries:
+        mark = "†" if note.kind == "ours" else ""
+        names[note.meaning].append(f"`{note.setting.removeprefix('*.')}`{mark}")
+    return "\n".join(f"- {', '.join(alike)}: {meaning}" for meaning, alike in names.items())
 
 
 def page() -> str:
-    """The page's introduction as it stands, and then the tables."""
-    values, papers = load_settings("cpu").flat(), load_settings("paper").flat()
-    parts = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK, *_training(values)]
-    own = [note for note in map(note_of, values) if note.setting in notes()]
-    for section, listed in groupby(own, lambda note: note.setting.split(".")[0]):
-        rows = []
-        for note in listed:
-            default, changed = values[note.setting], papers[note.setting]
-            shown = _shown(default), _shown(changed) * (changed != default)
-            rows.append([f"`{note.setting}`", *shown, KINDS[note.kind], note.meaning])
-        parts += [f"## `{section}`", _table(["setting", "default", "on `paper`", "kind", "meaning"], rows)]
+    """The page's introduction as it stands, the trained parts with the keys that they share, and then each section."""
+    settings = load_settings("cpu").flat()
+    trained = [name.removesuffix(".epochs") for name in settings if name.endswith(".epochs")]
+    shared = [note for name, note in notes().items() if name.startswith("*.")]
+    explained = {note.setting.replace("*", part) for part in trained for note in shared}
+    parts = [
+        PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK,
+        "## Training",
+        "Each trained part has those of these settings that apply to it, as in `guide.epochs`.",
+        _listed(shared),
+        "These are the trained parts.",
+        _listed(notes()[part] for part in trained),
+    ]
+    others = [note_of(name) for name in settings if name not in explained]
+    for section, entries in groupby(others, lambda note: note.setting.split(".")[0]):
+        parts += [f"## `{section}`", _listed(entries)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -191,7 +191,7 @@ def test_a_large_checkpoint_is_written_more_rarely(tmp_path, monkeypatch, weight
 
 
 def test_the_slurm_script_asks_for_its_threads_and_for_four_copies_of_the_largest_model():
-    page = (ROOT / "docs" / "gpu.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "runs.md").read_text(encoding="utf-8")
     asked = dict(re.findall(r"--([\w-]+)=(\d+)", " ".join(re.findall(r"(?m)^#SBATCH .*", page))))
     cards, threads = int(asked["gpus-per-node"]), int(re.search(r"OMP_NUM_THREADS=(\d+)", page)[1])
     assert int(asked["cpus-per-task"]) >= cards * threads

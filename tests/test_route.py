@@ -36,7 +36,7 @@ def test_the_documented_route_from_an_installed_wheel(real, tmp_path):
     installed = site / "counterspeech" / "__init__.py"
     assert shell(script, tmp_path, site) == f"{installed} {VERSION}\ncounterspeech {VERSION}\n"
 
-    page = (ROOT / "docs" / "benchmark.md").read_text("utf-8")
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
     system, commands, paper, compiling = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:4]
     (tmp_path / "my_system.py").write_text(system)
     (tmp_path / "paper.tex").write_text(paper)

@@ -1,5 +1,7 @@
 """Each setting has a meaning and a kind, the docs show them, and `paper` turns ours off."""
 
+import re
+
 import pytest
 
 from counterspeech.runs.stages import covers, system_of
@@ -21,6 +23,11 @@ def test_every_setting_has_a_meaning_and_a_kind():
 
 def test_every_row_describes_a_setting_or_a_trained_section():
     assert [name for name in notes() if not (name[0] == "*" or {name, f"{name}.epochs"} & {*DEFAULTS})] == []
+
+
+def test_every_setting_is_on_the_page_by_its_name_or_by_its_part_and_key():
+    shown = set(re.findall(r"`([\w.]+)`", page()))
+    assert [name for name in DEFAULTS if name not in shown and not set(name.rsplit(".", 1)) <= shown] == []
 
 
 def test_the_page_is_in_step():

@@ -1,4 +1,4 @@
-"""The one way in and out for users' tables. docs/tables.md describes what is accepted."""
+"""The one way in and out for users' tables. docs/data.md describes what is accepted."""
 
 import re
 import zlib

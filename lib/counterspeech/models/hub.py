@@ -25,7 +25,7 @@ class Entry:
 
 @cache
 def catalogue() -> dict[str, Entry]:
-    """The models of the shipped profiles. docs/gpu.md says how far these facts were checked."""
+    """The models of the shipped profiles. docs/runs.md says how far these facts were checked."""
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
         rows = list(csv.reader(file))[1:]
     return {

@@ -1,4 +1,4 @@
-"""Anyone's system on a study's posts, beside the published systems or a run's. docs/benchmark.md describes it."""
+"""Anyone's system on a study's posts, beside the published systems or a run's. docs/extending.md describes it."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence

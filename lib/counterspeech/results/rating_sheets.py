@@ -1,4 +1,4 @@
-"""Blind rating workbooks for both papers' human studies, and reading them back. docs/ratings.md describes them."""
+"""Blind rating workbooks for both papers' human studies, and reading them back. docs/evaluation.md describes them."""
 
 import random
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Brings a run folder of format 1 to format 2. docs/runs.md says what changes.
+"""Brings a run folder of format 1 to format 2. CHANGELOG.md says what changes.
 
 Nothing is made again: a stage whose name or key has changed is moved, with all that rests on it. The new files are
 first laid out beside the old ones, so a kill at any point loses nothing.
