@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from counterspeech.data.corpora import Corpora
-from counterspeech.evaluation.judges import LABELS, recipe
+from counterspeech.evaluation.judges import LABELS, STRICTNESS, recipe
 from counterspeech.models.classifier import train_classifier
 from counterspeech.settings import load_settings, parse_override
 
@@ -23,4 +23,4 @@ if __name__ == "__main__":
     train = train[~train["kind"].isin(args.without)]
     print(train["kind"].value_counts().to_string())
     args.folder.mkdir(parents=True, exist_ok=True)
-    train_classifier(train, dev, LABELS[args.model], plan, settings.seed, args.folder)
+    train_classifier(train, dev, LABELS[args.model], plan, settings.seed, args.folder, STRICTNESS.get(args.model, 1))

@@ -22,6 +22,8 @@ LABELS: dict[str, Any] = {
     "toxicity": screen.LABELS,
     "grammar": ("damaged", "intact"),
 }
+# Passing an unsound reply is the worse mistake, so `sound` passes one only at calibrated odds of 3 to 2.
+STRICTNESS = {"sound": 1.5}
 SPOILT_SHARE = 0.1  # posts with a clean and a spoilt reply, for each example that the toxicity and SROC judges ask for
 
 

@@ -1,5 +1,6 @@
 """The classifier behind the guide, the safety screen and every judge: an adapted encoder and a linear layer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -157,11 +158,18 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
 
 def train_classifier(
-    train: pd.DataFrame, dev: pd.DataFrame, labels: Labels, plan: Adapter, seed: int, folder: Path
+    train: pd.DataFrame,
+    dev: pd.DataFrame,
+    labels: Labels,
+    plan: Adapter,
+    seed: int,
+    folder: Path,
+    strictness: float = 1,
 ) -> None:
     """Train on `text`, `label` and, for pairs, `post`; calibrate on `dev`; save in `folder`.
 
     With several questions, each has a column in place of `label`, which is empty where a row has no answer (`shares`).
+    `strictness` multiplies the calibrated odds of the first label.
     `trained_on.txt` lists the hashes in the columns `key` and `quoted`, so that overlap can be counted later.
     """
     from transformers import Trainer, TrainingArguments, set_seed
@@ -213,6 +221,7 @@ def train_classifier(
     if fit(trainer, folder, plan, plan.model, metric="calibrated_loss"):
         best = pd.read_csv(folder / HISTORY).sort_values("dev_loss").iloc[0]
         temperatures = [round(float(best.get(f"dev_{question}_temperature", 1)), 3) for question in model.questions]
+        model.head.bias.data[0] += temperatures[0] * math.log(strictness)
         description = {"model": plan.model, "labels": labels, "rank": plan.rank, "max_tokens": plan.max_tokens}
         save_adapter(model, folder, **description, **shortcut, temperature=temperatures)
         keys = sorted(set(train.filter(["key", "quoted"]).iloc[order].to_numpy().ravel()) - {""})

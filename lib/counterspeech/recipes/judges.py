@@ -8,7 +8,7 @@ import pandas as pd
 from counterspeech.baselines.controls import CONSTANT
 from counterspeech.data.readings import QUESTIONS
 from counterspeech.evaluation import trust
-from counterspeech.evaluation.judges import LABELS, judge_examples, recipe
+from counterspeech.evaluation.judges import LABELS, STRICTNESS, judge_examples, recipe
 from counterspeech.evaluation.llm_judge import LLM_METRICS
 from counterspeech.evaluation.metrics import OF_A_REPLY
 from counterspeech.evaluation.scoring import Scorer
@@ -35,7 +35,8 @@ RATED = {
 def train_judge(name: str, run: Run, out: Path) -> None:
     """The recipe of the stage `judge-<name>`, or of the `checker`, which may select replies and never scores them."""
     plan, train, dev = recipe(name, corpora := corpora_of(run), run.settings)
-    train_classifier(train, dev, corpora.labels if name == "attributes" else LABELS[name], plan, run.settings.seed, out)
+    labels = corpora.labels if name == "attributes" else LABELS[name]
+    train_classifier(train, dev, labels, plan, run.settings.seed, out, STRICTNESS.get(name, 1))
 
 
 def card(name: str, run: Run, out: Path) -> None:
