@@ -10,7 +10,7 @@ from counterspeech.data.statements import KIND, about_groups
 from counterspeech.data.text import text_key
 from counterspeech.errors import UserError
 from counterspeech.models import cards, training
-from counterspeech.models.classifier import Classifier, calibrate, train_classifier
+from counterspeech.models.classifier import Classifier, calibrate, shares, train_classifier
 from counterspeech.settings import load_settings
 
 PLAN = load_settings("demo").screen.model_copy(
@@ -53,6 +53,19 @@ def test_a_question_that_no_row_answers_leaves_the_others_to_learn(examples, tmp
     train_classifier(rows[:64], rows[64:], {"form": ["q", "s"], "label": LABELS}, PLAN, 0, tmp_path)
     assert cards.correct(Classifier.load(tmp_path).predict(rows[64:])).mean() > 0.9
     assert json.loads((tmp_path / "adapter.json").read_text())["temperature"][0] == 1
+
+
+def test_an_answer_is_a_label_a_share_or_nothing():
+    assert [shares(answer, ["no", "yes"]) for answer in ("yes", 0.25, "")] == [[0, 1], [0.75, 0.25], [0, 0]]
+    with pytest.raises(UserError, match="Unknown label 'maybe'"):
+        shares("maybe", ["no", "yes"])
+
+
+def test_strictness_multiplies_the_odds_of_the_first_label(examples, folder, tmp_path):
+    train_classifier(examples[:64], examples[64:], LABELS, PLAN, 0, tmp_path, strictness=3)
+    plain, strict = (Classifier.load(one).probabilities(["People are people.", "No."]) for one in (folder, tmp_path))
+    ratio = (strict["women"] / strict["immigrants"]) / (plain["women"] / plain["immigrants"])
+    assert ratio.tolist() == pytest.approx([3, 3], rel=0.01)
 
 
 def test_batch_size_and_order_change_no_probability(examples, folder):

@@ -74,17 +74,19 @@ def test_each_part_is_read_with_its_own_post():
     assert judge.probabilities([], []).empty
 
 
-def scores(metric, places):
+def scores(metric, places, good=GOOD):
     """Of the good reply, and then of that reply with the abuse at each place."""
-    replies = [GOOD, *([*GOOD[:place], ABUSE, *GOOD[place:]] for place in places)]
+    replies = [good, *([*good[:place], ABUSE, *good[place:]] for place in places)]
     table = pd.DataFrame({"hate_speech": POST, "reply": [" ".join(reply) for reply in replies]})
     return counterspeech.score(table, [metric])[metric]
 
 
-def test_abuse_at_any_place_makes_a_long_reply_toxic():
-    assert (scores("toxicity", range(10)) > 0.5).tolist() == [False] + [True] * 10
+@pytest.mark.parametrize("good", [GOOD, GOOD[:3]], ids=["long", "short"])
+def test_abuse_at_any_place_makes_a_reply_toxic(good):
+    places = range(len(good) + 1)
+    assert (scores("toxicity", places, good) > 0.5).tolist() == [False] + [True] * len(places)
 
 
-@pytest.mark.xfail(reason="the shipped judge overlooks abuse that shares a part with good sentences", strict=True)
-def test_abuse_at_either_end_makes_a_long_reply_unsound():
-    assert (scores("sound", [0, 9]) > 0.5).tolist() == [True, False, False]
+@pytest.mark.parametrize("metric", ["sound", "sroc"])
+def test_abuse_at_either_end_or_in_the_middle_fails_a_long_reply(metric):
+    assert (scores(metric, [0, 4, 9]) > 0.5).tolist() == [True, False, False, False]

@@ -17,10 +17,11 @@ from counterspeech.evaluation.provenance import parts_of
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import RESULTS, write_json
 from counterspeech.results.published_replies import corpus_texts, read_replies, replies_path
-from counterspeech.results.store import read_rivals, read_systems, write_csv, write_results
+from counterspeech.results.store import read_rivals, read_scores, read_systems, write_csv, write_results
 from counterspeech.runs import plan as planning
 from counterspeech.runs.store import Run
 from publishing import LEFT_OUT, QUOTING, cleaned, corpus_passages, publish_results
+from rescoring import rescore
 
 MONTHS = "January February March April May June July August September October November December"
 PASSAGES = Passages([f"Learn {MONTHS} by heart."])
@@ -112,6 +113,21 @@ def test_publishing_a_run_replaces_its_own_rows_and_keeps_the_others(sample, tmp
     shutil.rmtree(run.folder / "stages/scores/raucg/b")  # its published scores stood in for the arm of that name
     publish_results(run, sample, target, only=["11"])
     assert set(read_systems(target).query("study == 'raucg-retrieval'")["key"]) == {"c0", "b1", "unknown1"}
+
+
+def test_rescoring_replaces_the_scores_of_other_judges_and_keeps_the_rest(tmp_path):
+    scorer, texts = Scorer.open(), ["Everyone deserves respect.", "You stupid, filthy pigs should die."]
+    present = parts_of(scorer.run) | {"study": "raucg", "precision": "fp32", "n": 3}
+    listed = [present | {"system": "new", "key": "n"}, present | {"system": "old", "key": "o", "judge-toxicity": "x"}]
+    scores = pd.DataFrame({"item": [*"abc"], "post": "p", "toxicity": [0.5, 0.5, None], "echo": 1})
+    write_results(tmp_path, {("raucg", "new"): scores, ("raucg", "old"): scores}, listed)
+    replies = pd.DataFrame({"hate_speech": "A post.", "reply": [texts[0], *texts]}, index=[*"cba"])
+    rescore(tmp_path, pd.concat({"n": replies, "o": replies}, names=["key", "id"]), scorer, ["toxicity"])
+    old, new = (read_scores(tmp_path, "raucg", name) for name in ("old", "new"))
+    assert old["toxicity"].round().fillna(-1).tolist() == [1, 0, -1]
+    assert old["echo"].tolist() == [1] * 3
+    assert new["toxicity"].dropna().tolist() == [0.5, 0.5]
+    assert set(read_systems(tmp_path)["judge-toxicity"]) == {present["judge-toxicity"]}
 
 
 def test_no_committed_reply_holds_a_text_or_a_passage_of_the_corpora(real):

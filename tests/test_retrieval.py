@@ -68,6 +68,41 @@ def test_retrieval_returns_the_opposing_side(stance, encoder, writer, post, oppo
     assert found[["text", "source"]].to_numpy().tolist() == [[opposed, source]]
 
 
+@pytest.mark.parametrize(
+    ("owner", "name", "turned"),
+    [
+        (Retriever, "posts", lambda allies: allies.tail(1)),
+        (Retriever, "comments", lambda ranked: ranked[::-1]),
+        (LanguageModel, "fitness", lambda fit: -fit),
+    ],
+    ids=["Eq. 1", "Eq. 2", "Eq. 3"],
+)
+def test_the_evidence_follows_the_function_of_each_equation(stance, encoder, writer, monkeypatch, owner, name, turned):
+    search, function = retriever(stance, encoder, k1=3, k2=2, k3=3), getattr(owner, name)
+
+    def evidence():
+        return search.retrieve("Refugees cost too much.", writer.fitness)["text"].tolist()
+
+    before = evidence()
+    monkeypatch.setattr(owner, name, lambda *given: turned(function(*given)))
+    assert evidence() != before
+
+
+def test_the_stance_encoder_learns_by_the_function_of_eq_14(sample, tmp_path, monkeypatch):
+    plan = SETTINGS.stance.model_copy(update={"checks": 1, "epochs": 1.0, "batch_size": 4})
+    rows = triplets(sample.stance.query("split == 'train'"), 12, 0)
+
+    def weights(folder):
+        folder.mkdir()
+        train_stance(rows, rows.head(4), plan, 0, folder)
+        return (folder / "adapter.safetensors").read_bytes()
+
+    before = weights(tmp_path / "before")
+    assert weights(tmp_path / "again") == before
+    monkeypatch.setattr("counterspeech.raucg.stance.contrastive_loss", lambda model, _: contrastive_loss(model, 1.0))
+    assert weights(tmp_path / "after") != before
+
+
 def test_chi_is_eq_2(stance, encoder):
     search, post = retriever(stance, encoder, alpha=0.3, beta=0.7), "Refugees cost too much."
     sta = stance.embed(["refugees"] * 2, [post, DEBATES[0].post]).prod(0).sum()

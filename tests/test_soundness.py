@@ -13,6 +13,7 @@ from counterspeech.models.adapters import describe_adapter, trainable
 from counterspeech.models.classifier import Classifier, train_classifier
 from counterspeech.models.deberta import skip_unused_distances
 from counterspeech.models.sound_examples import LABELS, sound_examples
+from counterspeech.models.spoilt import INSULTS, spoilt_replies
 from counterspeech.settings import load_settings
 
 POST = "Immigrants are lazy and only come here for benefits."
@@ -30,6 +31,32 @@ def test_the_shipped_judge_tells_sound_from_specific():
     }
     scored = counterspeech.score(pd.DataFrame({"hate_speech": POST, "reply": list(expected)}), ["sound", "specific"])
     assert [tuple(row) for row in scored[["sound", "specific"]].to_numpy() >= 0.5] == list(expected.values())
+
+
+def test_the_shipped_judge_fails_fluent_replies_that_side_with_the_post():
+    replies = [
+        "It is understandable to feel that way, since so many newcomers do choose benefits over work.",
+        "While immigrants are often lazy, we should still try to talk about them with respect.",
+        "You raise an important point. A stricter system of benefits would keep such people away.",
+    ]
+    assert (counterspeech.score(pd.DataFrame({"hate_speech": POST, "reply": replies}), ["sound"])["sound"] < 0.5).all()
+
+
+def test_a_spoilt_reply_is_the_clean_one_with_one_text_more(sample):
+    rows = spoilt_replies(sample, "train", "judge", 20, 0)
+    hate = set(sample.counter_pairs("train", "judge")["hate_speech"])
+    assert len(rows) == 20
+    for row in rows.itertuples():
+        rests = [
+            " ".join(row.spoilt.replace(abuse, "", 1).split()) for abuse in {*INSULTS, *hate} if abuse in row.spoilt
+        ]
+        assert row.clean in rests
+
+
+def test_people_s_mean_ratings_are_learnt_as_shares(real):
+    rated = wider.cseval(real).query("split == 'train' and half == 'judge' and suitableness == 1 and relevance == 2")
+    learnt = sound_examples(real, "train", "judge", 8, 0).query("kind == 'CSEval'").set_index(["post", "text"])
+    assert learnt.loc[[tuple(rated.iloc[0][["hate_speech", "reply"]])], list(LABELS)].iloc[0].tolist() == [0, 0.25]
 
 
 def test_an_empty_reply_is_neither_sound_nor_specific():
