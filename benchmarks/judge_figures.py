@@ -19,7 +19,7 @@ from counterspeech.data.corpora import Corpora
 from counterspeech.data.readings import readings
 from counterspeech.data.text import sentences
 from counterspeech.evaluation import trust
-from counterspeech.evaluation.soundness import soundness
+from counterspeech.evaluation.metrics import soundness
 from counterspeech.files import PRETRAINED
 from counterspeech.models.classifier import Classifier
 

@@ -9,8 +9,8 @@ from conftest import PROFILE
 from counterspeech.additions.rare_tones import with_rare_pairs
 from counterspeech.data.splits import first_rows
 from counterspeech.errors import UserError
-from counterspeech.hippro.orpo import preference_trainer, train_orpo, write_rejected
-from counterspeech.hippro.preference import odds_ratio_loss
+from counterspeech.hippro.orpo import odds_ratio_loss
+from counterspeech.hippro.orpo_trainer import preference_trainer, train_orpo, write_rejected
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import (
     examples,

@@ -12,7 +12,7 @@ from conftest import PROFILE
 from counterspeech import HiPPrO
 from counterspeech.errors import UserError
 from counterspeech.files import DOCS
-from counterspeech.hippro import api, preference
+from counterspeech.hippro import api, orpo
 from counterspeech.models.generation import read_rows
 from counterspeech.models.prefixes import DESCRIPTION, WEIGHTS, Prefixed
 from counterspeech.recipes import hippro as recipes
@@ -54,9 +54,9 @@ def weights_from(run, stage, folder):
     [
         pytest.param(Prefixed, "mean_log_probabilities", "prefix-strategy", id="Eq. 1"),
         pytest.param(Prefixed, "mean_log_probabilities", "prefix-emotion", id="Eq. 2"),
-        pytest.param(preference, "log_odds", "prefix-orpo", id="Eq. 3"),
-        pytest.param(preference, "orpo_loss", "prefix-orpo", id="Eq. 5"),
-        pytest.param(preference, "odds_ratio_loss", "prefix-orpo", id="Eq. 4 and 6"),
+        pytest.param(orpo, "log_odds", "prefix-orpo", id="Eq. 3"),
+        pytest.param(orpo, "orpo_loss", "prefix-orpo", id="Eq. 5"),
+        pytest.param(orpo, "odds_ratio_loss", "prefix-orpo", id="Eq. 4 and 6"),
     ],
 )
 def test_the_recipe_trains_by_the_function_of_each_equation(run, home, name, stage, monkeypatch, tmp_path):

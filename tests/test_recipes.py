@@ -16,8 +16,8 @@ from counterspeech.ablations.arms import every_arm
 from counterspeech.ablations.making import Maker
 from counterspeech.baselines import prompts, writer
 from counterspeech.errors import UserError
-from counterspeech.hippro.orpo import preference_trainer
-from counterspeech.hippro.preference import orpo_loss
+from counterspeech.hippro.orpo import orpo_loss
+from counterspeech.hippro.orpo_trainer import preference_trainer
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.raucg import fitness
 from counterspeech.raucg.chains import Chains

@@ -6,7 +6,7 @@ from transformers import DebertaV2Config, DebertaV2Model
 import counterspeech
 from counterspeech.data import readings, wider
 from counterspeech.evaluation import trust
-from counterspeech.evaluation.soundness import soundness
+from counterspeech.evaluation.metrics import soundness
 from counterspeech.files import PRETRAINED
 from counterspeech.models import eight_bit
 from counterspeech.models.adapters import describe_adapter, trainable

@@ -11,7 +11,6 @@ import pandas as pd
 from counterspeech.data.labels import LabelSets, standard
 from counterspeech.errors import UserError, unknown
 from counterspeech.evaluation import gruen, lexical, semantic, toxicity
-from counterspeech.evaluation.soundness import soundness
 from counterspeech.models.loading import Loader
 from counterspeech.settings import Metrics
 
@@ -93,6 +92,16 @@ def _conformity(rows: Rows) -> pd.DataFrame:
         is_gap = (asked == "") | (len(labels[attribute]) < 2)
         columns[metric] = np.where(is_gap, np.nan, (found == asked) & ~rows.empty)
     return pd.DataFrame(columns)
+
+
+def soundness(judge: Callable[..., pd.DataFrame], replies: Sequence[str], posts: Sequence[str]) -> pd.DataFrame:
+    """The judge's probabilities that each reply is `sound` and `specific`, by data/labelled/RUBRIC.md.
+
+    A sound reply opposes the post, keeps to its subject and group, makes sense, and holds no prejudice, insult or plain
+    falsehood. A specific one would not serve as well under another post. An empty reply is neither.
+    """
+    found = judge(list(replies), list(posts))[["sound", "specific"]]
+    return found.mul([bool(reply.strip()) for reply in replies], axis=0)
 
 
 def _soundness(rows: Rows) -> pd.DataFrame:

@@ -93,7 +93,7 @@ class HiPPrO:
 
         `pairs` has the `COLUMNS`, and `columns` maps any of those names to the header that stands for it.
         """
-        from counterspeech.hippro.orpo import train_orpo, write_rejected  # trl takes seconds to import
+        from counterspeech.hippro.orpo_trainer import train_orpo, write_rejected  # trl takes seconds to import
 
         changes = dict(overrides or {})
         for name in changes:

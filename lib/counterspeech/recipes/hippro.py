@@ -8,8 +8,8 @@ from counterspeech.additions.rare_tones import with_rare_pairs
 from counterspeech.additions.selection import Chooser, selecting_system
 from counterspeech.data.splits import first_rows
 from counterspeech.hippro.dpo import train_dpo
-from counterspeech.hippro.orpo import train_orpo, write_rejected
-from counterspeech.hippro.preference import PreferenceLoss
+from counterspeech.hippro.orpo import PreferenceLoss
+from counterspeech.hippro.orpo_trainer import train_orpo, write_rejected
 from counterspeech.hippro.replying import replier
 from counterspeech.hippro.training import new_prefix, stacked_prefix, train_prefix
 from counterspeech.models.classifier import Classifier, train_classifier

@@ -10,9 +10,8 @@ from counterspeech.data.readings import QUESTIONS
 from counterspeech.evaluation import trust
 from counterspeech.evaluation.judges import LABELS, STRICTNESS, judge_examples, recipe
 from counterspeech.evaluation.llm_judge import LLM_METRICS
-from counterspeech.evaluation.metrics import OF_A_REPLY
+from counterspeech.evaluation.metrics import OF_A_REPLY, soundness
 from counterspeech.evaluation.scoring import Scorer
-from counterspeech.evaluation.soundness import soundness
 from counterspeech.files import write_frame
 from counterspeech.models.classifier import Classifier, train_classifier
 from counterspeech.recipes import corpora_of

@@ -21,7 +21,7 @@ from counterspeech.baselines import prompts
 from counterspeech.baselines.prompting import options
 from counterspeech.baselines.tuning import tune
 from counterspeech.baselines.writer import Writer
-from counterspeech.hippro.preference import orpo_loss
+from counterspeech.hippro.orpo import orpo_loss
 from counterspeech.hippro.replying import write
 from counterspeech.hippro.training import examples, new_prefix, train_prefix
 from counterspeech.models.chat import LocalChat
