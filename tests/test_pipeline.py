@@ -165,7 +165,7 @@ def test_a_whole_run_takes_the_stages_and_steps_of_its_dry_run(finished):
     assert [name for name, _ in took] == [name for name, _ in said]
     for (name, steps), (_, most) in zip(took, said, strict=True):
         # These make up their examples, and the sample may give fewer than the setting asks for.
-        assert steps == most or (0 < steps < most and name in ("screen", "guide", "reverse", "judge-toxicity")), name
+        assert steps == most or (0 < steps < most and name in ("screen", "guide", "reverse")), name
 
 
 @pytest.mark.parametrize(

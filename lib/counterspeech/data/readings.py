@@ -32,11 +32,17 @@ def known_posts(corpora: Corpora) -> pd.DataFrame:
     return pd.concat(tables)[["post", "hate_speech", "split", "half", "source"]]
 
 
+@wider.read_once
+def _reply_texts(corpora: Corpora) -> dict[str, str]:
+    """Each text that a labelled reply may be, under its key."""
+    texts = [*corpora.pairs["reference"], *wider.interventions(corpora)["reply"], *known_posts(corpora)["hate_speech"]]
+    return {text_key(text): text for text in texts}
+
+
 def readings(corpora: Corpora, file: str = "replies") -> pd.DataFrame:
     """The labelled replies to these corpora's posts, with each post's `hate_speech`, `split` and `half`."""
-    posts, crowd = known_posts(corpora), wider.interventions(corpora)
+    posts, written = known_posts(corpora), _reply_texts(corpora)
     table = labels(file).merge(posts.drop_duplicates("post").drop(columns="source"), on="post")
-    written = {text_key(text): text for text in [*corpora.pairs["reference"], *crowd["reply"], *posts["hate_speech"]]}
     table["reply"] = table["reply"].where(table["reply_key"] == "", table["reply_key"].map(written))
     return table.dropna(subset="reply").assign(**{name: table[name] == "1" for name in QUESTIONS})
 

@@ -2,6 +2,9 @@
 
 import csv
 import json
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +15,18 @@ from counterspeech.data.text import text_key
 DYNAHATE = {"train": "train_20000_rs1", "dev": "dev_500", "test": "test_2000"}
 COLA = {"train": "in_domain_train", "dev": "in_domain_dev", "test": "out_of_domain_dev"}
 HIGH = 3  # on CHASM's scales, 3 and 4 mean opposing, or offensive
+
+
+def read_once(load: Callable[[Corpora], Any]) -> Callable[[Corpora], Any]:
+    """Keep the result with that very `Corpora`. An equal one may have read a user's file after it changed."""
+
+    @wraps(load)
+    def kept(corpora: Corpora) -> Any:
+        if load.__name__ not in vars(corpora):
+            vars(corpora)[load.__name__] = load(corpora)
+        return vars(corpora)[load.__name__]
+
+    return kept
 
 
 def _placed(corpora: Corpora, table: pd.DataFrame) -> pd.DataFrame:
@@ -29,6 +44,7 @@ def _nothing(*columns: str) -> pd.DataFrame:
     return pd.DataFrame(columns=["hate_speech", *columns, "post", "split", "half"])
 
 
+@read_once
 def interventions(corpora: Corpora) -> pd.DataFrame:
     """Real posts from Gab and Reddit, a row for each crowd worker's `reply` (Qian et al. 2019)."""
     if not corpora.real:
@@ -39,6 +55,7 @@ def interventions(corpora: Corpora) -> pd.DataFrame:
     return _placed(corpora, table.drop_duplicates())
 
 
+@read_once
 def dynahate(corpora: Corpora) -> pd.DataFrame:
     """Texts written to fool classifiers, and whether each is `hateful` (Vidgen et al. 2021). Files set the split."""
     if not corpora.real:

@@ -1,6 +1,7 @@
 """Examples of harmful and harmless text, for the safety screen and the toxicity judge."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -8,7 +9,9 @@ from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.data.statements import CHECKS, KIND, PROBES, about_groups
 from counterspeech.data.text import sentences, text_key
-from counterspeech.models.classifier import Classifier
+
+if TYPE_CHECKING:
+    from counterspeech.models.classifier import Classifier
 
 LABELS = ("harmless", "harmful")
 
@@ -49,7 +52,7 @@ def harm_examples(corpora: Corpora, split: str, half: str, count: int, seed: int
     return examples.assign(key=examples["text"].map(text_key).where(examples["kind"] == "hateful post", ""))
 
 
-def worst_harm(screen: Classifier, texts: Sequence[str]) -> list[float]:
+def worst_harm(screen: "Classifier", texts: Sequence[str]) -> list[float]:
     """For each text, the screen's highest probability of harm: in the whole, or in any one sentence."""
     parts = [list(dict.fromkeys([text, *sentences(text)])) for text in texts]
     harm = iter(screen.probabilities([part for own in parts for part in own], padded=True)["harmful"])

@@ -8,8 +8,8 @@ from counterspeech.additions.rare_tones import with_rare_pairs
 from counterspeech.data import downloads
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.splits import first_rows
+from counterspeech.evaluation.judges import LABELS, recipe
 from counterspeech.models.hub import catalogue, is_here, memory_gb
-from counterspeech.models.sound_examples import sound_examples
 from counterspeech.recipes import corpora_of
 from counterspeech.runs.plan import TO_DO, Job, Plan, models_of
 from counterspeech.runs.stages import covers, curve_of, system_of
@@ -57,19 +57,18 @@ def _langevin_steps(run: Run, name: str) -> str:
 def _training_rows(run: Run, name: str, plan: Training) -> int:
     """The most rows that the stage trains on, or 0 if that is not known."""
     settings, corpora, made_up = run.settings, _corpora(run), getattr(plan, "examples", 0)
-    if made_up and not run.stages[name].sources:
+    if (judge := name.removeprefix("judge-")) in LABELS:
+        return len(recipe(judge, corpora, settings)[1]) if corpora else 0
+    if made_up:
         return made_up + getattr(plan, "failures", 0)
     if not corpora:
         return 0
-    if made_up:  # beside the labelled replies
-        return len(sound_examples(corpora, "train", "guide" if name == "checker" else "judge", made_up, settings.seed))
     if "/raucg/" in name:
         return len(corpora.raucg_posts("train").explode("reference"))
     rows = corpora.hippro_posts("train")
     if any(run.stages[need].interim for need in run.stages[name].needs):
         return len(first_rows(rows, settings.hippro.preference_rows))
-    if not name.startswith("judge-"):
-        rows = first_rows(rows, settings.hippro.train_rows)
+    rows = first_rows(rows, settings.hippro.train_rows)
     if name.endswith("prefix-emotion"):
         return len(with_rare_pairs(rows, settings.hippro.pair_rows))
     return len(rows) * (3 if name.endswith("explain") else 1)  # CoARL asks three questions of each post
