@@ -18,7 +18,6 @@ from counterspeech.results.store import METRICS, read_results, write_results, wr
 from counterspeech.results.verdicts import (
     ON_ITS_TABLES,
     ON_OUR_RESULTS,
-    PUBLISHED_VERDICTS,
     central_verdicts,
     in_sentences,
     judge_claims,
@@ -135,7 +134,6 @@ def test_a_reader_s_claim_has_its_confounds(tmp_path, profile, system, rival, sa
     assert re.match(said, try_claim(ours, load_settings(profile), "hippro", system, rival, "sc"))
 
 
-@pytest.mark.skipif(not PUBLISHED_VERDICTS.is_file(), reason="no verdicts are saved, so the report works them out")
 def test_the_saved_verdicts_are_those_of_the_published_scores():
     fresh = central_verdicts(judge_claims(Findings(RESULTS), load_settings("cpu")))
     assert published_verdicts().to_dict("records") == fresh.to_dict("records"), "run notebook 14, and publish it"

@@ -7,7 +7,6 @@ claim names a function here, which gives whether it holds and why, or None if th
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -29,10 +28,9 @@ from counterspeech.results.findings import CONTRADICTED, NOT_TESTED, REPEATS, SU
 from counterspeech.results.statistics import ALPHA
 from counterspeech.results.store import CONTROL, METRICS, read_systems, role_of
 from counterspeech.results.tables import with_interval
-from counterspeech.settings import Settings, load_settings
+from counterspeech.settings import Settings
 
 OUR_RUNS, ITS_TABLES = "our runs", "its own tables"
-PUBLISHED_VERDICTS = RESULTS / "published_verdicts.csv"
 Checked = tuple[bool, str]
 
 
@@ -183,12 +181,9 @@ def central_verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-@cache
 def published_verdicts() -> pd.DataFrame:
     """`central_verdicts` on the published scores. They take seconds to work out, so notebook 14 saves them."""
-    if PUBLISHED_VERDICTS.is_file():
-        return pd.read_csv(PUBLISHED_VERDICTS, dtype=str, keep_default_na=False)
-    return central_verdicts(judge_claims(Findings(RESULTS), load_settings("cpu")))
+    return pd.read_csv(RESULTS / "published_verdicts.csv", dtype=str, keep_default_na=False)
 
 
 def _refuse_misspelt(ours: Findings, study: str, systems: Sequence[str], metric: str) -> None:
