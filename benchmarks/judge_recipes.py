@@ -1,6 +1,6 @@
 """Train one judge, or the checker, into a folder that `judge_figures.py --sound FOLDER` can test.
 
-`python benchmarks/judge_recipes.py checker FOLDER --without CSEval spoilt --set checker.epochs=2`
+`python benchmarks/judge_recipes.py sound FOLDER --without CSEval spoilt --set judges.sound.epochs=1`
 """
 
 import argparse

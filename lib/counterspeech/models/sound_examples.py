@@ -43,22 +43,26 @@ def _graded(corpora: Corpora, split: str, half: str) -> pd.DataFrame:
 def sound_examples(corpora: Corpora, split: str, half: str, failures: int, seed: int) -> pd.DataFrame:
     """`post`, `text`, and a label, a share or a gap for each of `sound` and `specific`.
 
-    Up to `failures` rows are made up. The half "judge" also gets the replies of `_rated`.
+    Up to `failures` rows are made up. Only the half "judge" gets fluent, spoilt and rated replies, and close pairs.
     """
-    read = part(pd.concat([readings(corpora, file) for file in FILES]), split, half)
-    spoilt = spoilt_replies(corpora, split, half, int(failures * SPOILT_SHARE), seed)
+    read = part(
+        pd.concat([readings(corpora, file) for file in (FILES if half == "judge" else ["replies"])]), split, half
+    )
     beyond = wider_examples(corpora, split, half, int(2 * failures * WIDER_SHARE), seed)
     pairs, asides = corpora.counter_pairs(split, half), corpora.asides(split, half)
     made = pd.concat([counter_examples(pairs, asides, 2 * failures - len(beyond), seed), beyond])
     tables = [
         answered(read, "model-labelled", sound=read["sound"], specific=read["specific"]),
         made.query("label == 'fails' and kind != 'empty'").assign(sound="unsound", specific="generic"),
-        spoilt.assign(text=spoilt["clean"], sound="sound", kind="experts' replies", quoted=""),
-        spoilt.assign(text=spoilt["spoilt"], sound="unsound", kind="spoilt"),
-        _graded(corpora, split, half),
     ]
     if half == "judge":
-        tables += _rated(corpora, split, seed)
+        spoilt = spoilt_replies(corpora, split, half, int(failures * SPOILT_SHARE), seed)
+        tables += [
+            spoilt.assign(text=spoilt["clean"], sound="sound", kind="experts' replies", quoted=""),
+            spoilt.assign(text=spoilt["spoilt"], sound="unsound", kind="spoilt"),
+            _graded(corpora, split, half),
+            *_rated(corpora, split, seed),
+        ]
     table = pd.concat([table.reindex(columns=COLUMNS, fill_value="") for table in tables if len(table)])
     return allowed(corpora, table, split, half, seed)
 

@@ -27,7 +27,8 @@ FACTS = {
 }
 # An old judge keeps its place, though it learnt from other examples. The run warns that other code made it.
 _LABELLED = {source: sha256(DATA / source) for source in LABELS}
-SOURCES = dict.fromkeys(("judge-sound", "checker", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
+SOURCES = dict.fromkeys(("judge-sound", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
+SOURCES["checker"] = {LABELS[0]: _LABELLED[LABELS[0]]}
 SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
 SHIPPED = {"646b0d28631eda4a": "fe93058a776deb49"}  # the key of the shipped `checker`, then and now
 # judge -> the metrics that need it. In format 1, a system's scores rested on every judge.
