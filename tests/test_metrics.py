@@ -64,7 +64,7 @@ def test_one_new_declaration_reaches_the_dry_run_the_tables_and_the_report(tmp_p
     assert means["shouting"] == 0.25
     page = BeautifulSoup((tmp_path / "run" / "report.html").read_text("utf-8"), "html.parser")
     table = page.find("th", string="shouting ↓").find_parent("table")
-    assert table.find("th", string="gps").parent("td")[-1].text == "0.250"
+    assert table.find("b", string="gps").find_parent("tr")("td")[-1].text == "0.250"
     assert "shouting: the share in capitals." in page.text
     assert r"Shouting $\downarrow$" in (tmp_path / "table.tex").read_text("utf-8")
     assert "Shouting is the share of replies that are all in" in (tmp_path / "table-methods.tex").read_text("utf-8")

@@ -87,10 +87,12 @@ def test_the_notebooks_make_each_stage_by_the_recipe_of_the_arms_and_of_a_rehear
         assert re.search(rf"(recipes|hippro|judges)\.{build.func.__name__}\b", calls)
 
 
-@pytest.mark.parametrize("package", [raucg, hippro])
-def test_the_index_of_equations_names_real_functions(package):
-    entries = re.findall(r"(?<= )([a-z_]+)\.([\w.]+)", package.__doc__.partition("The paper's:")[2])
-    assert len(entries) > 10
+@pytest.mark.parametrize(("package", "last"), [(raucg, 16), (hippro, 6)])
+def test_the_index_of_equations_names_real_functions(package, last):
+    rows = re.findall(r"(?m)^ *(\S.*?)  +(\S.*)$", package.__doc__)
+    numbers = [int(number) for head, _ in rows if head.startswith("Eq.") for number in re.findall(r"\d+", head)]
+    assert sorted(numbers) == list(range(1, last + 1))
+    entries = [name.split(".", 1) for _, names in rows for name in names.split(", ")]
     assert all(attrgetter(name)(import_module(f"{package.__name__}.{module}")) for module, name in entries)
 
 
