@@ -93,7 +93,8 @@ def test_the_index_of_equations_names_real_functions(package, last):
     numbers = [int(number) for head, _ in rows if head.startswith("Eq.") for number in re.findall(r"\d+", head)]
     assert sorted(numbers) == list(range(1, last + 1))
     entries = [name.split(".", 1) for _, names in rows for name in names.split(", ")]
-    assert all(attrgetter(name)(import_module(f"{package.__name__}.{module}")) for module, name in entries)
+    for owner, name in entries:
+        assert attrgetter(name)(Prefixed if owner == "Prefixed" else import_module(f"{package.__name__}.{owner}"))
 
 
 def test_a_writer_in_two_roles_is_loaded_once_and_needs_no_start_token(models, monkeypatch):
