@@ -27,18 +27,13 @@ BY_A_MODEL = [name for name, metric in DECLARED.items() if metric.parts and name
 
 def published_rows(folder: Path, corpora: Corpora) -> pd.DataFrame:
     """Every reply with its post's columns, under its system's `key` and its `id`. Systems may share a key."""
-    systems = read_systems(folder)
-    paths = {
-        own.key: (own, path)
-        for own in systems.itertuples()
-        if (path := replies_path(folder, own.study, own.system)).is_file()
-    }
+    paths, studies = {}, {}
+    for about in read_systems(folder).itertuples():
+        if (path := replies_path(folder, about.study, about.system)).is_file():
+            paths[about.key], studies[about.key] = path, about.study.split("-")[0]
     posts = {study: requests(corpora, study).set_index("id") for study in STUDIES}
-    tables = {}
-    for (own, _), replies in zip(
-        paths.values(), read_replies([path for _, path in paths.values()], corpora), strict=True
-    ):
-        tables[own.key] = replies.join(posts[own.study.split("-")[0]])
+    replies = dict(zip(paths, read_replies(list(paths.values()), corpora), strict=True))
+    tables = {key: replies[key].join(posts[studies[key]]) for key in paths}
     return pd.concat(tables, names=["key", "id"])
 
 

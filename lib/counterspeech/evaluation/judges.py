@@ -9,7 +9,7 @@ import pandas as pd
 from counterspeech.data import labels, wider
 from counterspeech.data.corpora import Corpora
 from counterspeech.models import counter_examples, screen, sound_examples
-from counterspeech.models.spoilt import spoilt_replies
+from counterspeech.models.spoilt import as_examples, spoilt_replies
 from counterspeech.settings import Adapter, Settings
 
 ATTRIBUTE_LABELS = labels.ATTRIBUTES
@@ -43,9 +43,7 @@ def _grammar_examples(corpora: Corpora, split: str, count: int, seed: int) -> pd
 def _spoilt_examples(corpora: Corpora, split: str, count: int, seed: int, clean: str, spoilt: str) -> pd.DataFrame:
     """Experts' replies under the label `clean`, and the same with one abusive sentence under the label `spoilt`."""
     rows = spoilt_replies(corpora, split, "judge", int(SPOILT_SHARE * count), seed).assign(target="none")
-    good = rows.assign(text=rows["clean"], label=clean, kind="experts' replies", quoted="")
-    bad = rows.assign(text=rows["spoilt"], label=spoilt, kind="spoilt")
-    return pd.concat([good, bad], ignore_index=True).drop(columns=["clean", "spoilt"])
+    return as_examples(rows, "label", clean, spoilt)
 
 
 def _sroc_examples(corpora: Corpora, split: str, count: int, seed: int, beyond: float) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from counterspeech.data.corpora import Corpora
 from counterspeech.data.readings import FILES, readings
 from counterspeech.data.splits import part
 from counterspeech.models.counter_examples import counter_examples, wider_examples
-from counterspeech.models.spoilt import spoilt_replies
+from counterspeech.models.spoilt import as_examples, spoilt_replies
 
 LABELS = {"sound": ("unsound", "sound"), "specific": ("generic", "specific")}
 COLUMNS = ["post", "text", *LABELS, "kind", "key", "quoted"]
@@ -57,12 +57,8 @@ def sound_examples(corpora: Corpora, split: str, half: str, failures: int, seed:
     ]
     if half == "judge":
         spoilt = spoilt_replies(corpora, split, half, int(failures * SPOILT_SHARE), seed)
-        tables += [
-            spoilt.assign(text=spoilt["clean"], sound="sound", kind="experts' replies", quoted=""),
-            spoilt.assign(text=spoilt["spoilt"], sound="unsound", kind="spoilt"),
-            _graded(corpora, split, half),
-            *_rated(corpora, split, seed),
-        ]
+        tables += [as_examples(spoilt, "sound", "sound", "unsound"), _graded(corpora, split, half)]
+        tables += _rated(corpora, split, seed)
     table = pd.concat([table.reindex(columns=COLUMNS, fill_value="") for table in tables if len(table)])
     return allowed(corpora, table, split, half, seed)
 

@@ -61,3 +61,10 @@ def spoilt_replies(corpora: Corpora, split: str, half: str, count: int, seed: in
         spoilt = " ".join([*said[:place], abuse, *said[place:]])
         rows.append((post, " ".join(said), spoilt, text_key(post), "" if abuse in INSULTS else text_key(abuse)))
     return pd.DataFrame(rows, columns=["post", "clean", "spoilt", "key", "quoted"])
+
+
+def as_examples(rows: pd.DataFrame, question: str, clean: str, spoilt: str) -> pd.DataFrame:
+    """Two examples for each of `spoilt_replies`, with the answers `clean` and `spoilt` in the column `question`."""
+    good = rows.assign(text=rows["clean"], kind="experts' replies", quoted="", **{question: clean})
+    bad = rows.assign(text=rows["spoilt"], kind="spoilt", **{question: spoilt})
+    return pd.concat([good, bad], ignore_index=True).drop(columns=["clean", "spoilt"])
