@@ -254,7 +254,10 @@ class Corpora:
                 tweets = tweets[tweets["label"] != "0"]
                 text = tweets["text"].str.replace(r"#SemST|@user", "", regex=True).str.strip()
                 tables.append(tweets.assign(text=text, favour=tweets.pop("label") == "2", source="semeval"))
-        return self._placed(pd.concat(tables).drop_duplicates(["text", "target"]))
+        statements = pd.concat(tables, ignore_index=True)
+        votes = statements.groupby(["text", "target"])["favour"].transform("mean")  # VAST has some with both labels
+        statements["favour"] = statements["favour"].where(votes == 0.5, votes > 0.5)
+        return self._placed(statements.drop_duplicates(["text", "target"]))
 
     def asides(self, split: str, half: str | None = None) -> list[str]:
         """Debate sentences (VAST's) that name no target group, in a fixed, mixed order."""

@@ -72,11 +72,23 @@ def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) ->
     return descend(Chains(energy, start).rewards, energy.total, start, steps, step_size)
 
 
+def has_ended(tokenizer: Any, tokens: list[int], length: int) -> bool:
+    """A reply ends at a line break, at the end token, or with the sentence that brings it to `length` tokens."""
+    text = tokenizer.decode(tokens).lstrip()
+    is_whole = len(tokens) >= length and bool(re.search(r"[.!?]\W*$", text))
+    return is_whole or "\n" in text or tokens[-1] == tokenizer.eos_token_id
+
+
+def reply_text(tokenizer: Any, tokens: list[int]) -> str:
+    first_line = tokenizer.decode(tokens, skip_special_tokens=True).lstrip().partition("\n")[0]
+    return " ".join(first_line.split())
+
+
 @torch.no_grad()
 def read_out(energy: Energy, logits: torch.Tensor) -> list[str]:
     """COLD's discretisation: left to right, ỹ's best token among those allowed after the tokens already chosen.
 
-    Where ỹ ends in mid-sentence, the writer finishes the sentence greedily. A line break ends a reply.
+    Where ỹ ends in mid-sentence, the writer finishes the sentence greedily.
     """
     tokenizer, weights, length = energy.models.writer.tokenizer, energy.weights, logits.shape[1]
     primed = Primed(energy.models.writer.model, energy.contexts)
@@ -87,16 +99,12 @@ def read_out(energy: Energy, logits: torch.Tensor) -> list[str]:
             scores = masked(logits[:, position], allowed(scores, energy.words, weights.top_k, weights.margin))
         tokens = scores.argmax(-1, keepdim=True)
         chosen = tokens[:, 0].tolist()
-        for row in sorted(going):
+        for row in going:
             written[row].append(chosen[row])
-            text = tokenizer.decode(written[row]).lstrip()
-            finished = position >= length - 1 and re.search(r"[.!?]\W*$", text)
-            if finished or "\n" in text or chosen[row] == tokenizer.eos_token_id:
-                going.remove(row)
+        going = {row for row in going if not has_ended(tokenizer, written[row], length)}
         if not going:
             break
-    lines = (text.lstrip().partition("\n")[0] for text in tokenizer.batch_decode(written, skip_special_tokens=True))
-    return [" ".join(line.split()) for line in lines]
+    return [reply_text(tokenizer, reply) for reply in written]
 
 
 def langevin_system(models: Models, weights: EnergyWeights, plan: Langevin, terms: Sequence[Term] = TERMS) -> System:
