@@ -64,7 +64,7 @@ def stance(sample, tmp_path_factory):
 def retriever(stance, encoder, debates=DEBATES, **changes):
     limits = {"max_harm": 1, "min_words": 1, "max_words": 99}
     repository = build_repository(debates, lambda texts: np.zeros(len(texts)), (), **limits)
-    plan = SETTINGS.retrieval.model_copy(update=changes)
+    plan = SETTINGS.retrieval.model_copy(update={"min_sta": 0.0} | changes)
     return Retriever(repository, embed_repository(repository, stance, encoder), stance, encoder, plan)
 
 
@@ -127,6 +127,13 @@ def test_chi_is_eq_2(stance, encoder):
 @pytest.mark.parametrize("debates", [[], [Debate("t", "Refugees never work.", [("c", "Are you sure?")])]])
 def test_finding_nothing_is_no_error(stance, encoder, writer, debates):
     assert retriever(stance, encoder, debates).retrieve("Refugees never work.", writer.fitness).empty
+
+
+def test_a_post_that_no_thread_agrees_with_gets_nothing(stance, encoder, writer):
+    post = "Refugees cost too much."
+    nearest = retriever(stance, encoder).posts(post)["sta"].max()
+    assert len(retriever(stance, encoder, min_sta=nearest).retrieve(post, writer.fitness)) == 1
+    assert retriever(stance, encoder, min_sta=nearest + 0.001).retrieve(post, writer.fitness).empty
 
 
 def test_too_many_neighbours_come_once_each_and_scale_changes_no_ranking():

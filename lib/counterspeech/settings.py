@@ -130,6 +130,7 @@ class Stance(ByExamples):
 class Retrieval(Section):
     encoder: str
     hostile_only: bool
+    min_sta: Share
     alpha: Weight
     beta: Weight
     k1: Count

@@ -68,12 +68,13 @@ def _constraints() -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 def _retrieval() -> dict[str, Mapping[str, Any]]:
     by_chance = {"retrieval.fitness": "random"}
+    every_post = {"retrieval.k1": ALL, "retrieval.min_sta": 0.0}
     return {
         "ssf": {},
-        "no-stance": {"retrieval.k1": ALL, "retrieval.beta": 0.0},
+        "no-stance": {**every_post, "retrieval.beta": 0.0},
         "no-semantics": {"retrieval.alpha": 0.0},
         "no-fitness": by_chance,
-        "random-knowledge": {"retrieval.k1": ALL, "retrieval.k2": ALL, **by_chance},
+        "random-knowledge": {**every_post, "retrieval.k2": ALL, **by_chance},
         "fact-checks": {"knowledge.source": "fact-checks"},
     }
 

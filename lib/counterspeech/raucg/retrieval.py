@@ -107,4 +107,7 @@ class Retriever:
 
     def retrieve(self, post: str, fitness: Fitness) -> pd.DataFrame:
         """The counter-knowledge y* for a post: `text`, `source` and `fit`. It may be empty."""
-        return self.sentences(post, self.comments(post, self.posts(post)), fitness)
+        allies = self.posts(post)
+        if self.plan.min_sta:  # ours: in a small repository, even the nearest posts may be about another group
+            allies = allies[allies["sta"] >= self.plan.min_sta]
+        return self.sentences(post, self.comments(post, allies), fitness)

@@ -85,8 +85,10 @@ def index(run: Run, out: Path) -> None:
 
 
 def retriever(run: Run) -> Retriever:
-    folder = run.need("index")
-    return Retriever(Repository.load(folder), load_vectors(folder), *encoders(run), run.settings.retrieval)
+    folder, plan = run.need("index"), run.settings.retrieval
+    if run.settings.knowledge.source != "cmv":  # a table's rows need not come with a hostile claim
+        plan = plan.model_copy(update={"min_sta": 0.0})
+    return Retriever(Repository.load(folder), load_vectors(folder), *encoders(run), plan)
 
 
 def fitness(run: Run) -> Fitness:

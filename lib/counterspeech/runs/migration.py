@@ -62,7 +62,7 @@ def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
     if "raucg.model" in old:  # the sampler and the beam search had one writer
         new["search.model"] = old["raucg.model"]
     if "retrieval.topic_share" in old:
-        new["retrieval.hostile_only"] = False
+        new |= {"retrieval.hostile_only": False, "retrieval.min_sta": 0.0}
     for name, changed in {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting}.items():
         if name in new:
             new[name] = list(dict.fromkeys(map(changed, new[name])))
