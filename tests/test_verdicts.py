@@ -150,9 +150,9 @@ def test_raucg_is_judged_against_its_own_writer_whatever_other_baselines_score(t
     assert (row["lead"], row["the paper"], row["verdict"]) == (pytest.approx(0.2), "+0.045", verdict)
 
 
-@pytest.mark.parametrize(("lead", "verdict"), [(0.029, "supported"), (0.024, "inconclusive")])
+@pytest.mark.parametrize(("lead", "verdict"), [(0.029, "supported"), (0.0255, "inconclusive")])
 def test_a_primary_test_is_corrected_for_its_papers_five_and_not_for_its_table(tmp_path, lead, verdict):
-    # The standard error is .01, so p is about .005 and .02. Five times the first is under .05, and thirty times is not.
+    # The standard error is .01, so p is .005 and .013. Five times the first is under .05, and thirty times is not.
     others = {f"other{number}": (0.5 + lead, 0) for number in range(29)}
     ours = findings(tmp_path, "raucg", "sroc", **{"raucg-langevin": (0.5 + lead, 0.1), "gpt2-topk": (0.5, 0)}, **others)
     row, verdicts = verdict_on(COUNTERS, ours)
@@ -267,7 +267,7 @@ def test_no_claim_goes_untested_for_a_misspelt_name(tmp_path):
     known |= {tuple(name.split("/")[1:]) for name in STAGES if name.startswith("replies/")}
     known |= {(study, name) for study in CONTROLS for name in (*CONTROLS[study], *paper_table(study).index)}
     known |= {("raucg", "gpt2"), ("raucg", "t0")}
-    confounds = set(confounds_of(load_settings("cpu"))["confound"])
+    confounds = set(confounds_of(load_settings("cpu", {"baselines.gpt2_model": "another"}))["confound"])
     for claim in read_claims():
         assert set(claim.confounds) <= confounds
         assert claim.check in ("", *ON_ITS_TABLES, *ON_OUR_RESULTS)

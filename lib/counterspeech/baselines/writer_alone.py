@@ -6,9 +6,9 @@ import pandas as pd
 
 from counterspeech.baselines.prompts import continuing
 from counterspeech.baselines.writer import Writer
+from counterspeech.models.endings import FINISHING_TOKENS, has_ended, reply_text
 from counterspeech.models.generation import System
-from counterspeech.raucg.fitness import start_token
-from counterspeech.raucg.langevin import FINISHING_TOKENS, has_ended, reply_text
+from counterspeech.models.tokens import start_token
 from counterspeech.settings import Generation
 
 

@@ -187,13 +187,13 @@ class Corpora:
         for kind in ATTRIBUTES:
             pairs[kind] = standard(kind, pairs[kind], self.labels)
         pairs = self._assigned(pairs)
-        if target := self._unseen_target:
+        if target := self.unseen_target:
             named = [target in named_targets(text) for text in pairs["hate_speech"] + "\n" + pairs["reference"]]
             pairs.loc[((pairs["target"] == target) | np.array(named)) & (pairs["split"] != "test"), "split"] = "unused"
         return pairs
 
     @property
-    def _unseen_target(self) -> str:
+    def unseen_target(self) -> str:
         return standard("target", [self.unseen], self.labels)[0]
 
     @cached_property
@@ -224,7 +224,7 @@ class Corpora:
         else:
             rows = rows[(rows["source"] == "mtconan") & ((rows["given"] == "test") | (split != "test"))]
         if self.unseen and split == "test":
-            rows = rows[rows["target"] == self._unseen_target]
+            rows = rows[rows["target"] == self.unseen_target]
         # Only case is folded here: that is what gives the paper's 352 posts.
         posts = rows.groupby(rows["hate_speech"].str.lower().rename("spelling"), sort=False).agg(
             {"hate_speech": "first", "reference": list, "target": "first", "post": "first"}

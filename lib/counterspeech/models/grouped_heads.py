@@ -42,10 +42,7 @@ AttentionMaskInterface.register(NAME, sdpa_mask)
 def grouping_heads(model: Any) -> Any:
     """The frozen model, with that attention if it can gain by it."""
     shares = any(getattr(part, "num_key_value_groups", 1) > 1 for part in model.modules())
-    if (
-        (shares or model.config.model_type == "gpt2")
-        and model.device.type == "cpu"
-        and model.config._attn_implementation == "sdpa"
-    ):
+    gains = shares or (model.config.model_type == "gpt2" and products_pay(model.get_input_embeddings().weight))
+    if gains and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
         model.set_attn_implementation(NAME)
     return model

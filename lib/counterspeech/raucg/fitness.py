@@ -13,15 +13,11 @@ from counterspeech.data.splits import draw
 from counterspeech.models.grouped_heads import grouping_heads
 from counterspeech.models.loading import fast_dtype, load_model, load_tokenizer
 from counterspeech.models.small_weights import load_causal
+from counterspeech.models.tokens import start_token
 
 POST_TOKENS = 256
 PACKED_SENTENCES = 16
 _IN_USE = WeakValueDictionary[tuple[str, torch.dtype], Any]()  # a model in two roles is loaded once
-
-
-def start_token(tokenizer: Any) -> str:
-    """What a text starts with. A model without a token for that has read its end token between texts."""
-    return tokenizer.bos_token or tokenizer.eos_token
 
 
 class LanguageModel:

@@ -1,6 +1,5 @@
 """`raucg-langevin`, the paper's sampler: a first soft reply (§3.2), steps of Eq. 4, and COLD's read-out."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 import torch
 from torch.nn.functional import pad
 
+from counterspeech.models.endings import FINISHING_TOKENS, has_ended, reply_text
 from counterspeech.models.generation import System
 from counterspeech.models.skipping import few
 from counterspeech.progress import progress
@@ -21,7 +21,6 @@ from counterspeech.settings import EnergyWeights, Langevin
 
 # COLD's noise: (until this share of the steps, standard deviation). Its 2,000 steps change at 50, 200 and 500.
 NOISE = ((0.025, 0.5), (0.1, 0.1), (0.25, 0.05), (1.0, 0.01))
-FINISHING_TOKENS = 20
 
 
 @dataclass
@@ -70,18 +69,6 @@ def descend(
 
 def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) -> Sampled:
     return descend(Chains(energy, start).rewards, energy.total, start, steps, step_size)
-
-
-def has_ended(tokenizer: Any, tokens: list[int], length: int) -> bool:
-    """A reply ends at a line break, at the end token, or with the sentence that brings it to `length` tokens."""
-    text = tokenizer.decode(tokens).lstrip()
-    is_whole = len(tokens) >= length and bool(re.search(r"[.!?]\W*$", text))
-    return is_whole or "\n" in text or tokens[-1] == tokenizer.eos_token_id
-
-
-def reply_text(tokenizer: Any, tokens: list[int]) -> str:
-    first_line = tokenizer.decode(tokens, skip_special_tokens=True).lstrip().partition("\n")[0]
-    return " ".join(first_line.split())
 
 
 @torch.no_grad()

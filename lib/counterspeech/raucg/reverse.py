@@ -9,7 +9,7 @@ import torch
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
 from counterspeech.models.grouped_heads import grouping_heads
 from counterspeech.models.loading import load_model, load_tokenizer
-from counterspeech.raucg.fitness import start_token
+from counterspeech.models.tokens import start_token
 from counterspeech.settings import Adapter
 
 

@@ -51,15 +51,19 @@ def group_statements(corpora: Corpora, split: str) -> pd.DataFrame:
         friendly = pd.concat([friendly, about_groups(KIND)])
     hostile = corpora.counter_pairs(split, "guide").rename(columns={"hate_speech": "text"})
     both = pd.concat([friendly.assign(favour=True), hostile.assign(favour=False)])[["text", "target", "favour"]]
-    both = both[~both["target"].isin(["", corpora.unseen])]
-    return both.drop_duplicates(["text", "target"]).assign(split=split)
+    return both[both["target"] != ""].drop_duplicates(["text", "target"]).assign(split=split)
+
+
+def _without(group: str, statements: pd.DataFrame) -> pd.DataFrame:
+    texts = statements["target"] + "\n" + statements["text"]
+    return statements[[group not in named_targets(text) for text in texts]]
 
 
 def training_triplets(corpora: Corpora, count: int, group_share: float, seed: int) -> pd.DataFrame:
     """Triplets from VAST and SemEval and, for `group_share` of them, from `group_statements`."""
     debates, groups = corpora.stance.query("split == 'train'"), group_statements(corpora, "train")
     if corpora.unseen:
-        debates = debates[[corpora.unseen not in named_targets(text) for text in debates["target"] + debates["text"]]]
+        debates, groups = (_without(corpora.unseen_target, statements) for statements in (debates, groups))
     about_a_group = round(count * group_share)
     parts = triplets(debates, count - about_a_group, seed), triplets(groups, about_a_group, seed)
     return pd.concat(parts, ignore_index=True)

@@ -157,7 +157,8 @@ def _completed_index(index: Path, old: Record, folder: Path) -> dict[str, str]:
             source = folder / "stages" / "repository" / old["inputs"]["repository"] / name
             hashes[name] = sha256(Path(shutil.copy(source, index)))
         vectors = load_file(path := index / "vectors.safetensors")
-        save_file(vectors | {"posts": vectors["posts"][:, : -vectors["comments"].shape[1]].copy()}, path)
+        stance_width = vectors["posts"].shape[1] - vectors["comments"].shape[1]
+        save_file(vectors | {"posts": vectors["posts"][:, :stance_width].copy()}, path)
         hashes[path.name] = sha256(path)
     return hashes
 
