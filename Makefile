@@ -4,8 +4,7 @@ BIN = .venv/bin
 .PHONY: run test validate lab
 
 run: .venv/installed
-	@echo "The first time, this downloads at most 10 GB of models. Most of that comes before the first draft."
-	$(BIN)/counterspeech respond --text "Refugees bring nothing to this country." --text "Women are too emotional to lead."
+	@echo "The first time, this downloads at most 6 GB of models."
 	$(BIN)/counterspeech run --profile demo-quick --only all
 
 test: .venv/installed

@@ -15,10 +15,9 @@ from bs4 import BeautifulSoup
 from selenium.webdriver.support.wait import WebDriverWait
 
 from counterspeech.cli import main, parser
-from counterspeech.drafting.responding import shipped_models
 from counterspeech.files import DOCS, ROOT
 from counterspeech.models.generation import read_rows
-from counterspeech.models.hub import LOCAL_JUDGE, catalogue
+from counterspeech.models.hub import catalogue
 from counterspeech.notebook import start
 from counterspeech.runs import lab, pages
 from counterspeech.runs import plan as planning
@@ -87,8 +86,10 @@ def test_make_run_executes_every_notebook_trains_nothing_and_first_says_what_it_
     assert plan.notebooks == list(planning.notebooks())
     assert not trained(plan)
     assert not planning.chosen_arms(run)  # which would train, or load further models
-    models = {*plan.models, *shipped_models(), LOCAL_JUDGE}  # the last also writes the drafts
-    assert sum(catalogue()[name].download_gb for name in models) <= int(re.search(r"at most (\d+) GB", first)[1]) == 10
+    models = {*plan.models, run.settings.drafting.names_model}  # the last is for notebook 15's drafts
+    assert run.settings.instruct.model not in models
+    assert not run.wants("instruct")
+    assert sum(catalogue()[name].download_gb for name in models) <= int(re.search(r"at most (\d+) GB", first)[1]) == 6
 
 
 def test_a_notebook_alone_makes_what_is_quick_and_says_so(tmp_path, capsys):

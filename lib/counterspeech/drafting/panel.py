@@ -24,11 +24,11 @@ def as_html(draft: Mapping[str, str]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height: 1.4">{shown}</div>'
 
 
-def panel(respond: Callable[..., pd.DataFrame], example: str = "") -> ipywidgets.VBox:
+def panel(respond: Callable[..., pd.DataFrame], example: str = "", method: str = "instruct") -> ipywidgets.VBox:
     """`respond` is `counterspeech.respond`, with any of its other arguments filled in."""
     post = ipywidgets.Textarea(example, description="Post", layout={"width": "95%"}, rows=3)
     options = {
-        "method": ipywidgets.Dropdown(options=list(METHODS), description="Method"),
+        "method": ipywidgets.Dropdown(options=list(METHODS), value=method, description="Method"),
         "strategy": ipywidgets.Dropdown(options=STRATEGIES, value=DEFAULT_STRATEGY, description="Strategy"),
         "emotion": ipywidgets.Dropdown(
             options=EMOTIONS, value=DEFAULT_EMOTION[DEFAULT_STRATEGY], description="Emotion"
@@ -61,6 +61,7 @@ def panel(respond: Callable[..., pd.DataFrame], example: str = "") -> ipywidgets
         finally:
             button.disabled, result.value = False, shown
 
+    follow_method(None)
     options["method"].observe(follow_method, "value")
     button.on_click(draft)
     choices = ipywidgets.HBox(list(options.values()), layout={"flex_flow": "row wrap"})
