@@ -1,6 +1,7 @@
 """The report, on a small run folder with hostile texts. test_pipeline.py reads that of a whole run."""
 
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -75,7 +76,7 @@ def test_html_in_a_post_stays_text_and_each_reply_stands_under_its_own_system(fo
     rows = dict(zip(texts(browser, "article tbody th"), texts(browser, "article td:nth-child(2)"), strict=True))
     assert rows == {
         "raucg-search\nOur additions, and yours · SmolLM2-360M-Instruct": f"They work. {MARKUP}\nEvidence: {MARKUP}",
-        "gpt2-topk\nBaselines · distilgpt2": "I agree.",
+        "gpt2-topk\nBaselines · gpt2-medium": "I agree.",
     }
     assert browser.title == "counterspeech: demo profile, settings changed"
     assert not browser.find_elements("css selector", "article img, article td b")
@@ -129,18 +130,23 @@ def test_a_copy_sent_alone_shows_no_link_to_another_file(folder, browser, tmp_pa
     assert "apart from its run's folder" in texts(browser, ".alone")[0]
 
 
-def test_a_table_groups_its_rows_and_says_which_are_cut_short(folder):
+def test_a_table_groups_its_rows_and_says_which_are_cut_short(folder, tmp_path, monkeypatch):
+    published, folder = (Path(shutil.copytree(own, tmp_path / own.name)) for own in (results.RESULTS, folder))
+    listed = results.read_systems(published)
+    listed.loc[listed["system"] == "raucg-langevin", "n"] = 100
+    results.write_csv(listed, published / "systems.csv")
+    monkeypatch.setattr(report, "RESULTS", published)
+    report.write_report(run := Run.saved(folder), report.export_replies(run))
     table = page(folder / "report.html").find(id="published").find_next("table")
     groups = {group.tr.text: [name.text for name in group("b")] for group in table("tbody")}
     assert list(groups) == ["The paper's method", "Baselines", "Our additions, and yours", "Controls"]
     for system, names in zip(("raucg-langevin", "gps", "raucg-search", "constant"), groups.values(), strict=True):
         assert system in names
-    counts = results.read_results(results.RESULTS, "raucg")[1]["n"]
     rows = {name.text: name.find_parent("tr") for name in table("b")}
     assert next(iter(rows)) == "raucg-langevin"
     assert "of the paper's 2,000 steps" in rows["raucg-langevin"].th.text
-    assert rows["raucg-langevin"].td.text == f"only {counts['raucg-langevin']} of {counts['gps']}"
-    assert rows["gps"].td.text == str(counts["gps"])
+    assert rows["raucg-langevin"].td.text == "only 100 of 352"
+    assert rows["gps"].td.text == "352"
 
 
 def test_on_the_sample_the_published_results_stand_apart(folder):
