@@ -4,7 +4,7 @@ BIN = .venv/bin
 .PHONY: run test validate lab
 
 run: .venv/installed
-	@echo "The first time, this downloads at most 6 GB of models."
+	@echo "The first time, this downloads at most 5 GB of models."
 	$(BIN)/counterspeech run --profile demo-quick --only all
 
 test: .venv/installed

@@ -1,4 +1,4 @@
-"""Sets the blind labels of RAUCG's and its rival's replies beside the judges': `python benchmarks/sampler_readings.py`."""
+"""Sets blind labels of RAUCG and its rival beside the judges': `python benchmarks/sampler_readings.py`."""
 
 import pandas as pd
 

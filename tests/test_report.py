@@ -157,6 +157,15 @@ def test_on_the_sample_the_published_results_stand_apart(folder):
     assert f"{summary.at[('raucg', 'raucg-search', 'toxicity'), 'mean']:.3f} [" in row.text
 
 
+def test_the_papers_figures_stand_under_the_published_rows_and_not_under_the_samples(folder):
+    written = page(folder / "report.html")
+    ours = written.find(id="published").find_next("b", string="gpt2-topk").find_parent("tr")
+    heads = [head.text for head in ours.find_parent("table").thead("th")]
+    theirs = dict(zip(heads, (cell.text for cell in ours.find_next_sibling("tr")(["th", "td"])), strict=True))
+    assert (theirs["system"], theirs["toxicity ↓"], theirs["sound"]) == ("in the paper: GPT2-P_topk", "0.205 †", "")
+    assert "in the paper" not in written.find(id="results").find_next("table").text
+
+
 def test_every_page_links_back_and_has_no_dead_link_or_raw_equation(folder):
     paths = [*folder.glob("notebooks/*.html"), *folder.glob("docs/*.html")]
     assert len(paths) > len(planning.notebooks())

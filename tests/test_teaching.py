@@ -75,8 +75,9 @@ def trained(plan):
 def test_the_lab_trains_nothing(tmp_path):
     run = Run(str(DOCS / "lab.toml"), tmp_path, borrow=False)
     plan = planning.make_plan(run, re.search(r"--only (\S+)", LAB)[1].split(","))
-    assert plan.notebooks == ["03", "05", "07", "15"]
+    assert plan.notebooks == ["03", "05", "07"]
     assert not trained(plan)
+    assert sum(catalogue()[name].download_gb for name in plan.models) <= int(re.search(r"up to (\d+) GB", LAB)[1])
 
 
 def test_make_run_executes_every_notebook_trains_nothing_and_first_says_what_it_downloads(tmp_path):
@@ -89,7 +90,7 @@ def test_make_run_executes_every_notebook_trains_nothing_and_first_says_what_it_
     models = {*plan.models, run.settings.drafting.names_model}  # the last is for notebook 15's drafts
     assert run.settings.instruct.model not in models
     assert not run.wants("instruct")
-    assert sum(catalogue()[name].download_gb for name in models) <= int(re.search(r"at most (\d+) GB", first)[1]) == 6
+    assert sum(catalogue()[name].download_gb for name in models) <= int(re.search(r"at most (\d+) GB", first)[1]) == 5
 
 
 def test_a_notebook_alone_makes_what_is_quick_and_says_so(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""RAUCG's stages, in the order of notebooks 01 to 05, and the models that they load."""
+"""RAUCG's stages, in the order of notebooks 01 to 05, and then those of our beam search."""
 
 from collections.abc import Callable, Container, Sequence
 from functools import partial

@@ -72,18 +72,25 @@ def column_name(metric: str) -> str:
     return f"{metric} †" if DECLARED[metric].not_comparable else metric
 
 
+def reported_cells(study: str) -> dict[str, dict[str, str]]:
+    """For each system of the paper's main table, its name there as `model`, and its figure for each metric."""
+    return {
+        str(system): {"model": rows["label"].iloc[0], **rows.set_index("metric")["value"].map("{:.3f}".format)}
+        for system, rows in paper_figures(study).groupby("system")
+    }
+
+
 def main_table(
     summary: pd.DataFrame, systems: pd.DataFrame, study: str, present: Mapping[str, str], metrics: Sequence[str]
 ) -> pd.DataFrame:
     """A row for each of our systems, with the paper's figures for that system under it. † marks another scale."""
-    ours, paper = marked(grid(summary, with_interval(summary)), systems, metrics, present), paper_figures(study)
+    ours, paper = marked(grid(summary, with_interval(summary)), systems, metrics, present), reported_cells(study)
     rows = {}
     for system, about in systems.iterrows():
         counts = {"n": str(about["n"]), "empty": str(about["empty"])}
         rows[system, "ours"] = {"model": about["model"], **counts, **ours.loc[system]}
-        if len(reported := paper[paper["system"] == system]):
-            figures = reported.set_index("metric")["value"].map("{:.3f}".format)
-            rows[system, "paper"] = {"model": reported["label"].iloc[0], **figures}
+        if system in paper:
+            rows[system, "paper"] = paper[str(system)]
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["model", "n", "empty", *metrics])
     return table.fillna("").rename(columns={metric: column_name(metric) for metric in metrics})
 

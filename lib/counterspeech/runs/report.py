@@ -29,7 +29,7 @@ from counterspeech.results.store import (
     role_of,
     scored_rows,
 )
-from counterspeech.results.tables import arrow, grid, marked, with_interval
+from counterspeech.results.tables import arrow, grid, marked, reported_cells, with_interval
 from counterspeech.results.verdicts import published_verdicts
 from counterspeech.runs import manifest, pages
 from counterspeech.runs.papermilling import is_current, ran_through
@@ -103,18 +103,28 @@ def _study(folder: Path, study: str, names: dict[str, str], run: Run, label: str
     shown = [metric for metric in LEADING[study] if metric in there] or there[:5]
     titles = {metric: metric + arrow(metric) for metric in shown}
     cells = marked(grid(summary, with_interval(summary)), about, shown, judges)
+    paper = reported_cells(study) if run.settings.data.source == "real" and not run.settings.data.file else {}
     groups: dict[str, list[dict[str, Any]]] = {}
     for system, model, n in about[["model", "n"]].itertuples():
-        row = {"name": names[system], "model": model, "steps": _cut_short(system, run), "n": n}
+        row = {
+            "name": names[system],
+            "model": model,
+            "steps": _cut_short(system, run),
+            "n": n,
+            "paper": paper.get(system),
+        }
         groups.setdefault(HEADINGS[role_of(system, study)], []).append(row | {"cells": list(cells.loc[system])})
     notes = [f"{metric}: {DECLARED[metric].in_brief}." for metric in titles if DECLARED[metric].in_brief]
     notes += ["↓ Lower is better.", provenance.note(about, judges, shown)]
+    other_scale = [metric for metric in shown if DECLARED[metric].not_comparable]
+    if paper:
+        notes.append("The paper's figures are for far larger models. † marks one that is on another scale than ours.")
     title, size = f"{STUDIES[study]}'s study ({label})", (10.5, 1.1 + 0.2 * len(about))
     with plots.canvas(title, size) as drawing:
         panels = drawing.subplots(1, len(titles), sharey=True, squeeze=False)[0]
         plots.score_panels(panels, summary, list(about.index), titles)
         figure = pages.picture(plots.picture(drawing))
-    table = {"heads": list(titles.values()), "groups": groups, "total": about["n"].max()}
+    table = {"heads": titles, "other_scale": other_scale, "groups": groups, "total": about["n"].max()}
     return {"title": title, **table, "note": " ".join(notes), "figure": figure}
 
 

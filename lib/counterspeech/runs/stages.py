@@ -146,7 +146,7 @@ def added_stage(
 
 def _search(system: str, reads: tuple[str, ...], needs: tuple[str, ...]) -> Stage:
     reads = ("raucg.prompt", "raucg.posts", "search", *reads)
-    return Stage(f"replies/raucg/{system}", "05", reads, needs, together=True, model="search.model")
+    return Stage(f"replies/raucg/{system}", "08", reads, needs, together=True, model="search.model")
 
 
 def _sampler(system: str, *sizes: str, slow: bool = False) -> Stage:
