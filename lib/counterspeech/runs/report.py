@@ -118,7 +118,7 @@ def _study(folder: Path, study: str, names: dict[str, str], run: Run, label: str
     notes += ["↓ Lower is better.", provenance.note(about, judges, shown)]
     other_scale = [metric for metric in shown if DECLARED[metric].not_comparable]
     if paper:
-        notes.append("The paper's figures are for far larger models. † marks one that is on another scale than ours.")
+        notes.append("Most of the paper's models are far larger than ours. † marks a figure on another scale.")
     title, size = f"{STUDIES[study]}'s study ({label})", (10.5, 1.1 + 0.2 * len(about))
     with plots.canvas(title, size) as drawing:
         panels = drawing.subplots(1, len(titles), sharey=True, squeeze=False)[0]
