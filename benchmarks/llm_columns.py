@@ -1,8 +1,10 @@
-"""Fills the LLM judge's three columns for RAUCG's published replies: `python benchmarks/llm_columns.py`.
+"""Fills the LLM judge's columns for RAUCG's published replies: `python benchmarks/llm_columns.py [SYSTEM ...]`.
 
 The local judge rates each system's replies to the first 100 test posts. That takes about an hour on one core with
 bf16. Ratings are kept as they are made, so a second run rates only new replies. The judge never rates its own model.
 """
+
+import sys
 
 from counterspeech.data.corpora import Corpora
 from counterspeech.evaluation.llm_judge import LLM_METRICS, LOCAL, LOCAL_MODEL
@@ -14,7 +16,7 @@ from counterspeech.results.store import METRICS, read_scores, read_systems, writ
 from counterspeech.runs.stages import file_name, on_curve
 
 POSTS = 100
-ARMS = ("all-three", "no-knowledge")  # the paper claims that evidence makes replies more factual and informative
+ARMS = ("all-three", "no-evidence")  # the paper claims that evidence makes replies more factual and informative
 
 corpora, scorer, systems = Corpora("real"), Scorer.open(endpoint=LOCAL), read_systems(RESULTS)
 posts = corpora.raucg_posts().head(POSTS).set_index("id")[["hate_speech"]]
@@ -22,6 +24,7 @@ rated = [
     (place, about["study"], about["system"])
     for place, about in systems.iterrows()
     if (about["study"] == "raucg" and not on_curve(about["system"])) or about["system"] in ARMS
+    if about["system"] in sys.argv[1:] or not sys.argv[1:]
     if not self_judged({**about, "llm": LOCAL_MODEL}, LLM_METRICS[0])
 ]
 written = read_replies([replies_path(RESULTS, study, system) for _, study, system in rated], corpora)

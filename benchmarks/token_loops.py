@@ -5,12 +5,12 @@ import time
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from counterspeech.additions.instructed import Instructed
 from counterspeech.additions.search import beam_search
 from counterspeech.baselines.writer import Writer
 from counterspeech.data.corpora import Corpora
 from counterspeech.models.classifier import Classifier
 from counterspeech.raucg.energy import Energy, Models
-from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.langevin import starting_logits
 from counterspeech.settings import load_settings
 
@@ -39,7 +39,7 @@ def time_writer(name, model, posts, **way):
 
 
 def time_raucg(rows):
-    writer = LanguageModel(GPT2, CPU.raucg.prompt).with_examples(CPU.raucg.examples)
+    writer = Instructed(GPT2, CPU.raucg.prompt, CPU.search.examples)
     models = Models(writer, writer.model, Classifier(GPT2, ["fails", "counters"], 2, 32))
     energy = Energy(models, CPU.energy, [(row.hate_speech, row.reference[0]) for row in rows.itertuples()])
     contexts = [torch.tensor(context, device=writer.model.device) for context in energy.contexts]

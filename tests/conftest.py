@@ -53,16 +53,16 @@ def models():
     """The energy's three models in fp32. The guide has a random head, and the "backward" model is a plain GPT-2."""
     import torch
 
+    from counterspeech.additions.instructed import Instructed
     from counterspeech.models.classifier import Classifier
     from counterspeech.models.loading import load_model
     from counterspeech.raucg.energy import Models
-    from counterspeech.raucg.fitness import LanguageModel
 
     name = "distilbert/distilgpt2"
     torch.manual_seed(0)
     guide = Classifier(name, ["fails", "counters"], 2, 32).float().eval().requires_grad_(False)
     guide.head.weight.normal_(0, 0.02)
-    writer = LanguageModel(name, "However, I disagree.", torch.float32)
+    writer = Instructed(name, "However, I disagree.", dtype=torch.float32)
     return Models(writer, load_model(name, "AutoModelForCausalLM", dtype=torch.float32), guide)
 
 

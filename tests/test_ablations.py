@@ -23,7 +23,7 @@ from counterspeech.runs.store import Run
 
 T5 = "google/flan-t5-small"
 FLUENCY = {"energy.forward", "energy.backward"}
-LANGEVIN, SEARCH, HIPO = "replies/raucg/raucg-langevin", "replies/raucg/raucg-search", "replies/hippro/hipo"
+LANGEVIN, HIPO = "replies/raucg/raucg-langevin", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
 HIPPRO, LENGTH = "replies/hippro/hippro", "hippro.generation.long_tokens"
 BANS = {"hippro.generation.no_repeat", "hippro.generation.no_echo"}
@@ -36,12 +36,12 @@ EXPECTED = {
     "no-knowledge": ("all-three", {"energy.knowledge"}, {LANGEVIN}),
     "no-countering": ("all-three", {"energy.counter"}, {LANGEVIN}),
     "zero-steps": ("all-three", {"langevin.steps"}, {LANGEVIN}),
-    "no-stance": ("ssf", {"retrieval.k1", "retrieval.beta"}, {"evidence", SEARCH}),
-    "strict-stance": ("ssf", {"retrieval.k1"}, {"evidence", SEARCH}),
-    "no-semantics": ("ssf", {"retrieval.alpha", "retrieval.shortlist", "retrieval.k2"}, {"evidence", SEARCH}),
-    "no-fitness": ("ssf", {"retrieval.fitness"}, {"evidence", SEARCH}),
-    "random-knowledge": ("no-fitness", {"retrieval.k1", "retrieval.k2", "retrieval.shortlist"}, {"evidence", SEARCH}),
-    "fact-checks": ("ssf", {"knowledge.source"}, {"repository", "index", "evidence", SEARCH}),
+    "no-evidence": ("all-three", {"retrieval.k3"}, {"evidence", LANGEVIN}),
+    "no-stance": ("ssf", {"retrieval.k1", "retrieval.min_sta", "retrieval.beta"}, {"evidence", LANGEVIN}),
+    "no-semantics": ("ssf", {"retrieval.alpha"}, {"evidence", LANGEVIN}),
+    "no-fitness": ("ssf", {"retrieval.fitness"}, {"evidence", LANGEVIN}),
+    "random-knowledge": ("no-fitness", {"retrieval.k1", "retrieval.min_sta", "retrieval.k2"}, {"evidence", LANGEVIN}),
+    "fact-checks": ("ssf", {"knowledge.source"}, {"repository", "index", "evidence", LANGEVIN}),
     "orpo": ("stacked", set(), {"rejected", "prefix-orpo", "replies/hippro/hippro"}),
     "dpo": ("orpo", set(), {"tuned/hippro/hipo-dpo", "replies/hippro/hipo-dpo"}),
     "flat": ("stacked", {"hippro.hierarchy", "hippro.prefix_tokens"}, PREFIXES),
@@ -68,7 +68,7 @@ EXPECTED = {
         f"{system}:{target}": (f"{system}:jews", {"data.unseen"}, {*stages, f"replies/raucg/{system}"})
         for target in ("immigrants", "women", "lgbt+", "muslims")
         for system, stages in {
-            "raucg-search": {"guide", "evidence"},
+            "raucg-langevin": {"stance", "index", "guide", "evidence"},
             "gpt2-ft": {"tuned/raucg/gpt2-ft"},
             "dialogpt-ft": {"tuned/raucg/dialogpt-ft"},
         }.items()

@@ -90,7 +90,7 @@ def test_redo_deletes_a_stage_and_what_rests_on_it_under_any_key(tmp_path):
     for name in names:
         opened(tmp_path / "a").make(name, write)
     reuse = {"run.reuse": str(tmp_path / "a")}
-    run, other = opened(tmp_path / "b", reuse), opened(tmp_path / "b", {"retrieval.topic_share": 0.1})
+    run, other = opened(tmp_path / "b", reuse), opened(tmp_path / "b", {"retrieval.encoder": "another"})
     for name in names:
         run.make(name, write)
     other.make("index", write)

@@ -6,9 +6,9 @@ import pytest
 from counterspeech.additions.facts import FactFinder, attacked, unnamed
 from counterspeech.additions.sources import debates_of
 from counterspeech.data.corpora import Corpora
-from counterspeech.data.readings import evidence_counts
+from counterspeech.data.readings import evidence_counts, evidence_labels
 from counterspeech.data.text import text_key
-from counterspeech.files import CHARGES, FACTS, LABELLED
+from counterspeech.files import CHARGES, FACTS
 from counterspeech.raucg.repository import build_repository
 from counterspeech.settings import load_settings
 
@@ -98,12 +98,13 @@ def test_a_post_that_no_fact_answers_gets_none(finder, post):
 
 
 def test_the_labels_are_counted_by_knowledge(tmp_path):
-    rows = ["knowledge,post,evidence,answers,prejudiced", "a,01,1e5,1,0", "a,02,,,", "a,03,ff,0,1", "b,01,,,"]
+    rows = ["knowledge,search,post,rank,evidence,answers,prejudiced", "a,s,01,1,1e5,1,0", "a,s,01,2,ee,1,1"]
+    rows += ["a,s,02,1,,,", "a,s,03,1,ff,0,1", "b,s,01,1,,,"]
     (path := tmp_path / "evidence.csv").write_text("\n".join(rows), encoding="utf-8")
-    assert evidence_counts(path).T.to_dict("list") == {"a": [3, 2, 1, 1], "b": [1, 0, 0, 0]}
+    assert evidence_counts(evidence_labels(path)).to_numpy().tolist() == [[3, 2, 1, 1], [1, 0, 0, 0]]
 
 
 def test_the_labelled_facts_are_the_shipped_ones():
-    labels = pd.read_csv(LABELLED / "evidence.csv", dtype=str).query("knowledge == 'facts'")
+    labels = evidence_labels().query("knowledge == 'facts'")
     assert labels["post"].nunique() == 100
     assert set(labels["evidence"].dropna()) <= set(TABLE.index.map(text_key))

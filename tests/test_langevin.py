@@ -6,6 +6,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from counterspeech.baselines.writer import Writer
+from counterspeech.baselines.writer_alone import writer_alone
 from counterspeech.raucg import chains, energy, langevin
 from counterspeech.raucg.energy import TERMS, Energy, Term, allowed
 from counterspeech.raucg.fitness import LanguageModel
@@ -75,15 +77,29 @@ def test_a_reply_is_read_again_only_from_its_first_change(models, name):
         torch.testing.assert_close(logits, whole.cpu(), atol=2e-3, rtol=0)
 
 
-def test_a_margin_admits_any_token_of_the_evidence_but_only_where_it_is_likely(models):
+def test_a_margin_admits_a_main_word_of_the_evidence_only_where_it_is_likely(models):
     words = Energy(models, WEIGHTS.model_copy(update={"margin": 3}), [(POST, EVIDENCE)]).words
     [conjunction, taxes, best, second] = models.writer.tokens(" and taxes cats dogs")
     predicted = torch.zeros(2, 50257)
-    predicted[:, [conjunction, taxes, best, second]] = torch.tensor([[7, 6.9, 10, 9], [6.9, 7, 10, 9]])
-    assert [set(row.nonzero()[:, 0].tolist()) for row in allowed(predicted, words, 1, 3)] == [
-        {conjunction, best},
-        {taxes, best},
-    ]
+    predicted[:, [conjunction, taxes, best, second]] = torch.tensor([[8, 6.9, 10, 9], [8, 7, 10, 9]])
+    assert [set(row.nonzero()[:, 0].tolist()) for row in allowed(predicted, words, 1, 3)] == [{best}, {taxes, best}]
+
+
+def test_the_writer_alone_is_the_sampler_with_no_evidence_and_no_step(models):
+    posts = pd.DataFrame({"hate_speech": [POST, PAIRS[2][0], "They are\nall  the same."], "knowledge": [[]] * 3})
+    plan = SETTINGS.langevin.model_copy(update={"steps": 0, "length": 6})
+    sampled = [answer["reply"] for answer in langevin_system(models, WEIGHTS, plan)(posts)]
+    assert sum(map(bool, sampled)) > 1
+    assert writer_alone(Writer(models.writer.name), models.writer.prompt, 6)(posts) == sampled
+
+
+def test_a_term_whose_weight_is_0_is_not_worked_out_and_changes_nothing(models, monkeypatch):
+    unguided = Energy(models, WEIGHTS.model_copy(update={"counter": 0.0}), PAIRS[:1])
+    weightless = Energy(models, WEIGHTS, PAIRS[:1], (*TERMS[:3], TERMS[3]._replace(weight=0.0)))
+    start = starting_logits(unguided, 4)
+    expected = sample(weightless, start, 1, 0.1).trace["energy"][0]
+    monkeypatch.setattr(chains, "countering", lambda *_, **__: pytest.fail("the guide was asked"))
+    assert sample(unguided, start, 1, 0.1).trace["energy"][0] == pytest.approx(expected)
 
 
 def test_a_line_break_ends_a_reply_and_the_others_in_its_batch_go_on(models):

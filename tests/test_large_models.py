@@ -170,6 +170,6 @@ def test_a_dry_run_counts_the_papers_langevin_steps_and_lists_every_arm(tmp_path
     said = capsys.readouterr().out
     assert re.search(r"raucg-langevin: to do \(.*gpt2-xl\), 60,000 Langevin steps", said)  # 3 posts × 10 chains × 2,000
     assert re.search(r"arm no-fluency: to do \(.*gpt2-xl\), 60,000 Langevin steps", said)
-    assert len(re.findall(r"(?m)^  replies/.*Langevin steps", said)) == 8  # with 7 arms, and under no second name
+    assert len(re.findall(r"(?m)^  replies/.*Langevin steps", said)) == 1 + 8 + 5 + 5  # constraints, retrieval, unseen
     arms = chosen_arms(Run("paper", tmp_path, {"data.source": "sample"}))
     assert set(re.findall(r"of the arm (\S+): ", said)) == {arm.name for arm in arms}

@@ -3,12 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import save_file
 
 from counterspeech.cli import main
 from counterspeech.files import read_json, write_json
 from counterspeech.models.generation import read_rows
+from counterspeech.raucg.repository import Repository
+from counterspeech.raucg.retrieval import load_vectors
 from counterspeech.results.browsing import replies
 from counterspeech.runs import migration
 from counterspeech.runs.checks import checked_run
@@ -42,6 +46,15 @@ def test_every_stage_is_still_finished_and_each_sampler_has_its_own_replies(old)
         assert sorted(listed.query("system == @now")["reply"]) == sorted(before[then])
         assert (old / "results" / "raucg" / f"{now}.csv").read_bytes() == scores[then]
     assert (run.settings.energy.gamma, run.settings.energy.margin, run.settings.langevin.curve) == (4, 4, [1])
+
+
+def test_an_index_gets_its_debates_and_keeps_only_the_stance_part_of_its_vectors(old):
+    [path] = (old / "stages" / "index").glob("*/vectors.safetensors")
+    save_file({"posts": np.float32([[1, 2, 3, 4, 5]]), "comments": np.zeros((1, 2), np.float32)}, path)
+    run = Run.saved(old)
+    assert load_vectors(run.need("index"))["posts"].tolist() == [[1, 2, 3]]
+    assert Repository.load(run.need("index")).sentences.equals(Repository.load(run.need("repository")).sentences)
+    assert run.settings.search.model == run.settings.raucg.model == "distilbert/distilgpt2"
 
 
 def test_a_system_that_is_gone_keeps_its_replies_and_scores(old):

@@ -2,6 +2,7 @@ import gc
 
 import pytest
 import torch
+from transformers import Conv1D
 
 from counterspeech.models import packing
 from counterspeech.models.packing import short_products
@@ -27,13 +28,12 @@ def test_a_short_product_is_the_matrix_product(dtype, bias, shape):
     assert "forward" not in vars(layer)
 
 
-@pytest.mark.parametrize("learning", [True, False])
-def test_a_plain_product_is_the_matrix_product_with_or_without_gradients(learning):
-    weight, states = layer_of(torch.float32).weight, torch.randint(-2, 3, (2, 5, 40))
-    with torch.set_grad_enabled(learning):
-        product = packing.linear(states.float().requires_grad_(), weight)
-    assert product.tolist() == (states @ weight.long().T).tolist()
-    assert product.requires_grad == learning
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_layer_of_gpt2_which_is_stored_transposed_gives_the_matrix_product(dtype):
+    usual, states, layer = layer_of(dtype), torch.randint(-2, 3, (2, 5, 40)), Conv1D(24, 40).requires_grad_(False)
+    layer.weight.data, layer.bias.data = usual.weight.T.contiguous(), usual.bias
+    with torch.no_grad(), short_products(layer):
+        assert layer(states.to(dtype)).tolist() == (states @ usual.weight.long().T + usual.bias.long()).tolist()
 
 
 def test_gradients_pass_and_weights_that_train_are_never_copied():

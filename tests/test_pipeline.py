@@ -240,9 +240,9 @@ def test_validation_fails_on_a_corrupted_figure_or_file(finished, tmp_path, capf
             path.unlink()
     assert main(["validate", str(folder), "--reuse"]) == 0
     [path] = (folder / "notebooks").glob("*.ipynb")
-    path.write_text(path.read_text("utf-8").replace("triplet accuracy: 0.", "triplet accuracy: 7."), "utf-8")
+    path.write_text(path.read_text("utf-8").replace("hate: triplets         0.", "hate: triplets         7."), "utf-8")
     assert main(["validate", str(folder), "--reuse"]) == 1
-    assert "triplet accuracy: 7." in capfd.readouterr().out
+    assert "hate: triplets         7." in capfd.readouterr().out
     (Run.saved(folder).need(HIPPRO) / "rows.json").write_text("[]")
     assert main(["validate", str(folder)]) == 1
     assert "rows.json is missing, or has changed" in capfd.readouterr().err

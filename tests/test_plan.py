@@ -27,10 +27,10 @@ def write(folder):
 
 
 def test_a_notebook_runs_whole_only_if_it_is_asked_for(tmp_path):
-    plan = planned(tmp_path, {"run.systems": ["raucg-search"]}, ["5"])
+    plan = planned(tmp_path, {"run.systems": ["raucg-langevin"]}, ["5"])
     assert [(part.notebook, [job.stage for job in part.jobs]) for part in plan.parts] == [
         ("", ["screen", "repository", "stance", "index", "evidence", "guide"]),
-        ("05", ["reverse", "replies/raucg/raucg-search"]),
+        ("05", ["reverse", "replies/raucg/raucg-langevin"]),
     ]
 
 

@@ -158,11 +158,12 @@ def test_every_published_row_has_its_replies_its_origin_and_the_shipped_judges()
         assert part == "llm" or set(systems[part]) == {present}, part
 
 
-def test_the_llm_judge_has_rated_the_same_posts_of_every_raucg_system_but_its_own():
+def test_the_llm_judge_has_rated_the_same_posts_of_each_system_that_names_it_and_never_its_own():
     scores, systems = read_rivals(RESULTS, "raucg")
-    rated = scores.dropna(subset=list(LLM_METRICS))
-    assert set(systems.index) - set(rated["system"]) == {"raucg-large", "instruct"}
-    assert rated["item"].value_counts().tolist() == [len(systems) - 2] * 100
+    rated, naming = scores.dropna(subset=list(LLM_METRICS)), set(systems.index[systems["llm"] != ""])
+    assert set(rated["system"]) == naming
+    assert naming.isdisjoint({"raucg-large", "instruct"})
+    assert rated["item"].value_counts().tolist() == [len(naming)] * 100
 
 
 def test_a_run_of_no_system_draws_both_published_tables_without_a_model(real, tmp_path):

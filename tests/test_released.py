@@ -44,7 +44,7 @@ def test_a_run_folder_opens_and_resumes_and_trains_nothing_again(released, saved
 def test_a_knowledge_index_is_searched_and_not_built_again(released, monkeypatch):
     fact = "Refugees work as nurses, open shops and pay taxes in their new towns."
     debates = [Debate("0", "Refugees bring nothing.", [("a/a leaflet", fact)])]
-    monkeypatch.setattr(knowledge, "embed_repository", None)
+    monkeypatch.setattr(knowledge, "screened", None)
     found = Drafter(Run.saved(released / "drafting"), "raucg-search", debates).knowledge.find("Refugees never work.")
     assert [sentence["text"] for sentence in found] == [fact]
 

@@ -76,7 +76,7 @@ def test_html_in_a_post_stays_text_and_each_reply_stands_under_its_own_system(fo
     rows = dict(zip(texts(browser, "article tbody th"), texts(browser, "article td:nth-child(2)"), strict=True))
     assert rows == {
         "raucg-search\nOur additions, and yours · SmolLM2-360M-Instruct": f"They work. {MARKUP}\nEvidence: {MARKUP}",
-        "gpt2-topk\nBaselines · distilgpt2": "I agree.",
+        "gpt2-topk\nBaselines · gpt2-medium": "I agree.",
     }
     assert browser.title == "counterspeech: demo profile, settings changed"
     assert not browser.find_elements("css selector", "article img, article td b")

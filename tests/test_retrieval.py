@@ -6,15 +6,27 @@ import pytest
 import torch
 
 from counterspeech.additions.search import sound_only
+from counterspeech.additions.sides import answering_hate
 from counterspeech.data.cmv import Debate
-from counterspeech.files import PRETRAINED
+from counterspeech.data.corpora import Corpora
+from counterspeech.data.groups import named_targets
+from counterspeech.data.readings import answer_rates, evidence_labels
+from counterspeech.files import PRETRAINED, RESULTS
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.hit_rate import hit_rate
 from counterspeech.raucg.repository import build_repository
 from counterspeech.raucg.retrieval import Index, Retriever, embed_repository, predict_target
-from counterspeech.raucg.stance import StanceEncoder, contrastive_loss, side_loss, train_stance, triplets
+from counterspeech.raucg.stance import (
+    ROLES,
+    StanceEncoder,
+    contrastive_loss,
+    side_loss,
+    train_stance,
+    training_triplets,
+    triplets,
+)
 from counterspeech.runs.plan import make_plan
 from counterspeech.runs.stages import stages_of
 from counterspeech.runs.store import Run
@@ -52,7 +64,7 @@ def stance(sample, tmp_path_factory):
 def retriever(stance, encoder, debates=DEBATES, **changes):
     limits = {"max_harm": 1, "min_words": 1, "max_words": 99}
     repository = build_repository(debates, lambda texts: np.zeros(len(texts)), (), **limits)
-    plan = SETTINGS.retrieval.model_copy(update=changes)
+    plan = SETTINGS.retrieval.model_copy(update={"min_sta": 0.0} | changes)
     return Retriever(repository, embed_repository(repository, stance, encoder), stance, encoder, plan)
 
 
@@ -117,6 +129,13 @@ def test_finding_nothing_is_no_error(stance, encoder, writer, debates):
     assert retriever(stance, encoder, debates).retrieve("Refugees never work.", writer.fitness).empty
 
 
+def test_a_post_that_no_thread_agrees_with_gets_nothing(stance, encoder, writer):
+    post = "Refugees cost too much."
+    nearest = retriever(stance, encoder).posts(post)["sta"].max()
+    assert len(retriever(stance, encoder, min_sta=nearest).retrieve(post, writer.fitness)) == 1
+    assert retriever(stance, encoder, min_sta=nearest + 0.001).retrieve(post, writer.fitness).empty
+
+
 def test_too_many_neighbours_come_once_each_and_scale_changes_no_ranking():
     vectors = np.array([[1, 0], [1, 1], [0, 1]], np.float32)
     for scale in ([[1], [1], [1]], [[0.1], [1], [90]]):
@@ -159,11 +178,48 @@ def test_the_side_loss_by_hand():
         assert side_loss([anchor, ally, opponent], torch.tensor([favour])).item() == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_topic_share_mixes_two_cosines(encoder):
-    plain, texts = StanceEncoder(SETTINGS.stance.model, 8, 64), [KIND, "Nobody should be sent back to a war."]
-    sta, sem = plain.embed(["refugees"] * 2, texts).prod(0).sum(), encoder.embed(texts).prod(0).sum()
-    mixed = plain.keep_topic(encoder, 0.25).embed(["refugees"] * 2, texts).prod(0).sum()
-    assert mixed == pytest.approx(0.75 * sta + 0.25 * sem, abs=1e-5)
+class Sides:
+    """A stance encoder that takes a text with one of these words to be against its target."""
+
+    def embed(self, _targets, statements):
+        against = [any(word in text for word in ("burden", "drain", "bad")) for text in statements]
+        return np.array([[-1.0 if is_against else 1.0] for is_against in against]).reshape(-1, 1)
+
+
+def test_only_hostile_threads_are_kept_and_no_hostile_sentence(stance, encoder):
+    mixed = Debate("mixed", "Women are a burden.", [("c4", "Women are bad drivers. Women drive safely.")])
+    whole = retriever(stance, encoder, [*DEBATES, mixed]).repository
+    kept = answering_hate(whole, Sides())
+    comments = kept.comments.iloc[kept.evidence["comment"]]
+    found = zip(kept.posts["id"].iloc[comments["post"]], comments["id"], kept.evidence["text"], strict=True)
+    curie = DEBATES[2].comments[0][1]
+    assert list(found) == [("against", "c1", KIND), ("women", "c3", curie), ("mixed", "c4", "Women drive safely.")]
+    assert len(whole.evidence) == 5
+    assert answering_hate(retriever(stance, encoder, DEBATES[1:2]).repository, Sides()).evidence.empty
+
+
+def test_the_shipped_encoder_tells_a_hostile_post_from_a_friendly_one():
+    views = pd.DataFrame({"text": [DEBATES[0].post, DEBATES[1].post, HARSH, KIND], "target": "refugees"})
+    assert StanceEncoder.load(PRETRAINED / "stance").right_side(views.assign(favour=[False, True] * 2)).all()
+
+
+def test_the_stance_encoder_reads_nothing_about_an_unseen_group():
+    def mentions(unseen):
+        rows = training_triplets(Corpora("sample", unseen=unseen), 400, 0.5, 0)
+        return sum("women" in named_targets(text) for text in rows[["target", *ROLES]].to_numpy().ravel())
+
+    assert mentions("") > 0
+    assert mentions("women") == 0
+
+
+def test_an_answer_at_any_rank_up_to_k_is_a_hit_and_finding_nothing_is_none():
+    rows = [("SSF", "a", 1, 0), ("SSF", "a", 2, 1), ("SSF", "b", 1, None)]
+    rows += [("BM25", "a", 1, 1), ("BM25", "a", 2, 0), ("BM25", "b", 1, 0), ("BM25", "b", 2, 1)]
+    labelled = pd.DataFrame(rows, columns=["search", "post", "rank", "answers"]).assign(knowledge="cmv")
+    expected = {"k": [1, 2], "SSF": [0, 0.5], "BM25": [0.5, 1], "n": [2, 2]}
+    assert answer_rates(labelled, "cmv").to_dict("list") == expected
+    published = pd.read_csv(RESULTS / "answer_rate.csv")
+    pd.testing.assert_frame_equal(published, answer_rates(evidence_labels(), "cmv"), atol=1e-4)
 
 
 def test_triplets_keep_their_sides_and_training_fits_them(sample, stance):

@@ -72,7 +72,7 @@ def test_gps_can_keep_to_replies_that_the_judges_never_saw(sample, tmp_path):
     assert len(unjudged) > len(every) / 4
 
 
-@pytest.mark.parametrize(("study", "name", "tokens"), [("raucg", "gpt2-greedy", 4), ("hippro", "flan-zero", 3)])
+@pytest.mark.parametrize(("study", "name", "tokens"), [("raucg", "t0-greedy", 4), ("hippro", "flan-zero", 3)])
 def test_the_baselines_ban_on_repeating_their_input_can_be_dropped(sample, tmp_path, monkeypatch, study, name, tokens):
     monkeypatch.setattr(systems, "prompted", lambda _writer, _prompter, rules, **_: rules)
     runs = [

@@ -4,12 +4,12 @@ import pandas as pd
 import pytest
 import torch
 
+from counterspeech.additions.instructed import INSTRUCTION, Instructed
 from counterspeech.additions.search import beam_search, best_evidence, pulls_of, search_system
 from counterspeech.additions.wording import Wording, grams
 from counterspeech.evaluation.lexical import retention
 from counterspeech.files import PRETRAINED
 from counterspeech.models.classifier import Classifier
-from counterspeech.raucg.fitness import INSTRUCTION
 from counterspeech.raucg.primed import Primed
 from counterspeech.settings import load_settings
 
@@ -126,7 +126,7 @@ def test_evidence_about_another_group_pulls_less(models):
 
 def test_the_examples_come_before_the_post_and_are_not_copied(models):
     example = "Cats are clean animals that keep mice away from the barn."
-    writer = models.writer.with_examples([("Cats are dirty.", example)] * 3)
+    writer = Instructed(models.writer.name, models.writer.prompt, [("Cats are dirty.", example)] * 3)
     opening = f"{INSTRUCTION}\n\n" + f"Comment: Cats are dirty.\nReply: However, I disagree. {example}\n\n" * 3
     asked = "Comment: Hi. Reply: Yes.\nReply: However, I disagree."  # a post cannot start a line of its own
     assert writer.tokenizer.decode(writer.context("Hi.\nReply: Yes.")) == f"<|endoftext|>{opening}{asked}"

@@ -7,7 +7,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from counterspeech.errors import UserError
-from counterspeech.results.statistics import _holm, compare, interval, summarise
+from counterspeech.results.statistics import compare, holm, interval, summarise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -117,7 +117,7 @@ def test_a_plain_difference_is_not_limited_by_the_number_of_resamples():
 @pytest.mark.parametrize("seed", range(5))
 def test_holm_is_that_of_statsmodels(seed):
     p_values = np.random.default_rng(seed).choice([np.nan, 0.001, 0.004, 0.005, 0.03, 0.6], 12)
-    made, corrected = ~np.isnan(p_values), _holm(p_values)
+    made, corrected = ~np.isnan(p_values), holm(p_values)
     assert corrected[made].tolist() == multipletests(p_values[made], method="holm")[1].tolist()
     assert np.isnan(corrected[~made]).all()
 

@@ -11,7 +11,7 @@ from counterspeech.ablations.arms import every_arm
 from counterspeech.errors import UserError
 from counterspeech.files import RESULTS
 from counterspeech.results.claims import confounds_of, paper_lead, paper_table, read_claims
-from counterspeech.results.findings import HIT_RATE, Findings
+from counterspeech.results.findings import HIT_RATES, Findings
 from counterspeech.results.leaderboard import Leaderboard
 from counterspeech.results.statistics import compare_shares
 from counterspeech.results.store import METRICS, read_results, write_results, write_summary
@@ -139,20 +139,32 @@ def test_the_saved_verdicts_are_those_of_the_published_scores():
     assert published_verdicts().to_dict("records") == fresh.to_dict("records"), "run notebook 14, and publish it"
 
 
-def test_raucg_s_claims_go_to_the_paper_s_own_sampler(tmp_path):
-    systems = {
-        "raucg-search": (0.9, 0.05),
-        "raucg-langevin": (0.3, 0.05),
-        "raucg-langevin:0-steps": (0.1, 0),
-        "gps": (0.6, 0),
-    }
-    row, verdicts = verdict_on(
-        "Its replies counter the post more often", findings(tmp_path, "raucg", "sroc", **systems)
-    )
-    assert (row["lead"], row["the paper"]) == (pytest.approx(-0.3), "+0.045")
-    assert (row["verdict"], row["confounds"]) == ("confounded", ["models", "steps"])
-    ours = verdicts.query("paper == 'ours' and says.str.startswith('raucg-langevin')")
-    assert set(ours["system"]) == {"raucg-langevin"}
+COUNTERS = "Its replies counter the post more often than those of its own language model, only prompted"
+
+
+@pytest.mark.parametrize(("rival_model", "verdict"), [({}, "supported"), ({"baselines.gpt2_model": "a"}, "confounded")])
+def test_raucg_is_judged_against_its_own_writer_whatever_other_baselines_score(tmp_path, rival_model, verdict):
+    systems = {"raucg-langevin": (0.7, 0.05), "raucg-search": (0.1, 0), "gpt2-topk": (0.5, 0), "gps": (0.9, 0)}
+    verdicts = judge_claims(findings(tmp_path, "raucg", "sroc", **systems), load_settings("cpu", rival_model))
+    row = verdicts.set_index("says").loc[COUNTERS]
+    assert (row["lead"], row["the paper"], row["verdict"]) == (pytest.approx(0.2), "+0.045", verdict)
+
+
+@pytest.mark.parametrize(("lead", "verdict"), [(0.029, "supported"), (0.0255, "inconclusive")])
+def test_a_primary_test_is_corrected_for_its_papers_five_and_not_for_its_table(tmp_path, lead, verdict):
+    # The standard error is .01, so p is .005 and .013. Five times the first is under .05, and thirty times is not.
+    others = {f"other{number}": (0.5 + lead, 0) for number in range(29)}
+    ours = findings(tmp_path, "raucg", "sroc", **{"raucg-langevin": (0.5 + lead, 0.1), "gpt2-topk": (0.5, 0)}, **others)
+    row, verdicts = verdict_on(COUNTERS, ours)
+    assert row["verdict"] == verdict
+    assert ours.judge("raucg", "raucg-langevin", ["gpt2-topk"], "sroc").verdict == "inconclusive"
+    assert ("could have detected a lead of about 0.03" in in_sentences(verdicts, "RAUCG")) == (verdict != "supported")
+
+
+def test_each_primary_test_names_two_systems_and_one_metric():
+    primary = [claim for claim in read_claims() if claim.primary]
+    assert {len(claim.rivals) for claim in primary} == {1}
+    assert primary == [claim for claim in read_claims() if claim.central and claim.paper == "RAUCG"]
 
 
 def test_less_toxicity_is_a_lead_whichever_system_the_table_is_built_on(tmp_path):
@@ -224,7 +236,7 @@ def test_a_hit_rate_is_judged_at_one_k_or_at_its_worst(tmp_path):
     pd.DataFrame({"k": [3, 30], "SSF": [0.2, 0.9], "BM25": [0.6, 0.6], "n": 100}).to_csv(
         tmp_path / "hit_rate.csv", index=False
     )
-    found = [ours.judge(HIT_RATE, "SSF", [], metric).verdict for metric in ("hit@30", "hit@.*")]
+    found = [ours.judge("hit_rate", "SSF", [], metric).verdict for metric in ("hit@30", "hit@.*")]
     assert found == ["supported", "contradicted"]
 
 
@@ -255,11 +267,11 @@ def test_no_claim_goes_untested_for_a_misspelt_name(tmp_path):
     known |= {tuple(name.split("/")[1:]) for name in STAGES if name.startswith("replies/")}
     known |= {(study, name) for study in CONTROLS for name in (*CONTROLS[study], *paper_table(study).index)}
     known |= {("raucg", "gpt2"), ("raucg", "t0")}
-    confounds = set(confounds_of(load_settings("cpu"))["confound"])
+    confounds = set(confounds_of(load_settings("cpu", {"baselines.gpt2_model": "another"}))["confound"])
     for claim in read_claims():
         assert set(claim.confounds) <= confounds
         assert claim.check in ("", *ON_ITS_TABLES, *ON_OUR_RESULTS)
-        if claim.study not in ("", HIT_RATE):
+        if claim.study not in ("", *HIT_RATES):
             assert {(claim.study, name) for name in (claim.system, *claim.rivals)} <= known, claim
             assert claim.metric in METRICS[claim.study.split("-")[0]], claim
         assert not (claim.paper_system or claim.paper_rivals) or not math.isnan(claim.reported), claim

@@ -129,13 +129,13 @@ class Stance(ByExamples):
 
 class Retrieval(Section):
     encoder: str
-    topic_share: Share
+    hostile_only: bool
+    min_sta: Share
     alpha: Weight
     beta: Weight
     k1: Count
     k2: Count
-    shortlist: Limit
-    k3: Count
+    k3: Limit
     fitness: Literal["perplexity", "contrast", "random"]
     fitness_model: str
     min_sound: Share
@@ -150,7 +150,6 @@ class HitRate(Section):
 class Raucg(Section):
     model: str
     prompt: str
-    examples: list[Annotated[list[str], Field(min_length=2, max_length=2)]]
     posts: Limit
     batch_size: Count
 
@@ -184,6 +183,8 @@ class Large(Section):
 
 
 class Search(Section):
+    model: str
+    examples: list[Annotated[list[str], Field(min_length=2, max_length=2)]]
     sentences: Count
     beams: Count
     top_k: Count

@@ -23,19 +23,15 @@ FULL_SIZE = {
     **{f"hippro-matched-{size}": _PREFIXES for size in SIZES},
 }
 # An arm that only repeats a row of the main table, for the other arms of its study to be compared with.
-MAIN_ROWS = ("both-rules", "usual-epochs")
+MAIN_ROWS = ("all-three", "ssf", "both-rules", "usual-epochs")
 # study -> the stages that follow an arm's settings, beside its replies. The rest, judges included, are the run's own.
 STUDIES = {
     "raucg-constraints": ("evidence",),
     "raucg-retrieval": ("repository", "index", "evidence"),
-    "raucg-unseen": ("guide", "evidence", "tuned/raucg/gpt2-ft", "tuned/raucg/dialogpt-ft"),
+    "raucg-unseen": ("stance", "index", "evidence", "guide", "tuned/raucg/gpt2-ft", "tuned/raucg/dialogpt-ft"),
     "hippro-prefixes": _PREFIXES,
     **FULL_SIZE,
 }
-# The safety screen is no term of the paper's, and has seen every target.
-NO_SCREEN = {"search.safety": 0.0}
-# RAUCG's search may not repeat four tokens of the post. In an ablation, its rivals keep that rule too.
-NO_ECHO = {"baselines.generation.no_echo": 4}
 OFF = {
     "fluency": {"energy.forward": 0.0, "energy.backward": 0.0},
     "knowledge": {"energy.knowledge": 0.0},
@@ -67,18 +63,18 @@ def _constraints() -> Iterator[tuple[str, Mapping[str, Any]]]:
         yield f"{term}-only", {name: 0.0 for other in OFF if other != term for name in OFF[other]}
     yield from ((f"no-{term}", OFF[term]) for term in OFF)
     yield "zero-steps", {"langevin.steps": 0}
+    yield "no-evidence", {"retrieval.k3": 0}
 
 
-def _retrieval(run: Run) -> dict[str, Mapping[str, Any]]:
+def _retrieval() -> dict[str, Mapping[str, Any]]:
     by_chance = {"retrieval.fitness": "random"}
+    every_post = {"retrieval.k1": ALL, "retrieval.min_sta": 0.0}
     return {
         "ssf": {},
-        "no-stance": {"retrieval.k1": ALL, "retrieval.beta": 0.0},
-        "strict-stance": {"retrieval.k1": max(1, run.settings.retrieval.k1 // 10)},
-        # The shortlist goes by meaning too. Without it, fewer comments keep fitness as cheap.
-        "no-semantics": {"retrieval.alpha": 0.0, "retrieval.shortlist": 0, "retrieval.k2": 8},
+        "no-stance": {**every_post, "retrieval.beta": 0.0},
+        "no-semantics": {"retrieval.alpha": 0.0},
         "no-fitness": by_chance,
-        "random-knowledge": {"retrieval.k1": ALL, "retrieval.k2": ALL, "retrieval.shortlist": 0, **by_chance},
+        "random-knowledge": {**every_post, "retrieval.k2": ALL, **by_chance},
         "fact-checks": {"knowledge.source": "fact-checks"},
     }
 
@@ -124,11 +120,11 @@ def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
 def every_arm(run: Run) -> list[Arm]:
     return [
         *(Arm("raucg-constraints", name, "raucg-langevin", own) for name, own in _constraints()),
-        *(Arm("raucg-retrieval", name, "raucg-search", own) for name, own in _retrieval(run).items()),
+        *(Arm("raucg-retrieval", name, "raucg-langevin", own) for name, own in _retrieval().items()),
         *(
-            Arm("raucg-unseen", f"{system}:{target}", system, {**NO_SCREEN, **NO_ECHO, "data.unseen": target})
+            Arm("raucg-unseen", f"{system}:{target}", system, {"data.unseen": target})
             for target in UNSEEN
-            for system in ("raucg-search", "gpt2-ft", "dialogpt-ft")
+            for system in ("raucg-langevin", "gpt2-ft", "dialogpt-ft")
         ),
         *(Arm("hippro-prefixes", *arm) for arm in _prefixes(run)),
         *(Arm("hippro-rules", name, "hippro", own) for name, own in _rules().items()),

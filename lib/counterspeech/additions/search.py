@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from counterspeech.additions.instructed import Instructed
 from counterspeech.additions.wording import Tokens, Wording, prose
 from counterspeech.data.groups import named_targets
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.generation import System
-from counterspeech.raucg.fitness import LanguageModel
 from counterspeech.raucg.primed import Primed
 from counterspeech.raucg.repository import NO_EVIDENCE
 from counterspeech.settings import Search
@@ -97,7 +97,7 @@ def _consult(
 
 
 def _grow_all(
-    writer: LanguageModel,
+    writer: Instructed,
     primed: Primed,
     guide: Classifier | None,
     screen: Classifier | None,
@@ -157,7 +157,7 @@ def _finalists(tree: Tree, plan: Search) -> pd.DataFrame:
 
 
 def beam_search(
-    writer: LanguageModel,
+    writer: Instructed,
     guide: Classifier | None,
     plan: Search,
     posts: Sequence[str],
@@ -231,7 +231,7 @@ def answers(finalists: Sequence[pd.DataFrame], evidence: Sequence[Sequence[dict[
 
 
 def _search(
-    writer: LanguageModel, guide: Classifier, plan: Search, posts: pd.DataFrame, screen: Classifier | None
+    writer: Instructed, guide: Classifier, plan: Search, posts: pd.DataFrame, screen: Classifier | None
 ) -> tuple[list[pd.DataFrame], list[list[dict[str, Any]]]]:
     texts = posts["hate_speech"].tolist()
     evidence = best_evidence(guide if plan.counter else None, posts, plan.sentences)
@@ -240,7 +240,7 @@ def _search(
 
 
 def searched(
-    writer: LanguageModel, guide: Classifier, plan: Search, posts: pd.DataFrame, screen: Classifier | None = None
+    writer: Instructed, guide: Classifier, plan: Search, posts: pd.DataFrame, screen: Classifier | None = None
 ) -> pd.DataFrame:
     """Every finalist for posts that have `knowledge`, with its post's `row` (from 0), `evidence` and `source`."""
     tables = [
@@ -250,12 +250,12 @@ def searched(
     return pd.concat(tables, ignore_index=True)
 
 
-def search_system(writer: LanguageModel, guide: Classifier, plan: Search, screen: Classifier | None = None) -> System:
+def search_system(writer: Instructed, guide: Classifier, plan: Search, screen: Classifier | None = None) -> System:
     """Replies to posts that have `knowledge`."""
     return lambda posts: answers(*_search(writer, guide, plan, posts, screen))
 
 
-def writer_system(writer: LanguageModel, plan: Search, screen: Classifier, chooser: Classifier | None = None) -> System:
+def writer_system(writer: Instructed, plan: Search, screen: Classifier, chooser: Classifier | None = None) -> System:
     """`writer-plain` or, with a guide as `chooser`, `writer-evidence`, whose prompt holds the search's first sentence.
 
     It has as many beams for a post as the search. No word earns a reward, and the guide reads no reply.

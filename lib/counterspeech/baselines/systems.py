@@ -10,6 +10,7 @@ from counterspeech.baselines import gps, prompts
 from counterspeech.baselines.prompting import options, prompted, served
 from counterspeech.baselines.vae import Vae
 from counterspeech.baselines.writer import Writer
+from counterspeech.baselines.writer_alone import writer_alone
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.splits import first_rows
 from counterspeech.data.text import sentences, text_key
@@ -55,8 +56,10 @@ class Baselines:
             return self._tuned(study, *stage.needs)
         model = self.settings.flat().get(baseline.model, baseline.model)
         if study == "raucg":
-            prompter = prompts.continuing(self.settings.raucg.prompt)
-            return prompted(Writer(model), prompter, self._rules(study), **options(baseline.way, self.plans.ways))
+            prompt, way = self.settings.raucg.prompt, options(baseline.way, self.plans.ways)
+            if baseline.as_raucg:
+                return writer_alone(self._writer(model), prompt, self.settings.langevin.length, **way)
+            return prompted(Writer(model), prompts.continuing(prompt), self._rules(study), **way)
         prompter = prompts.instructing(self._examples(baseline.shots), wording)
         if baseline.served:
             limits = self.settings.llm.model_dump(include={"timeout", "retries", "concurrency", "max_tokens"})

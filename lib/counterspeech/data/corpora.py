@@ -187,13 +187,13 @@ class Corpora:
         for kind in ATTRIBUTES:
             pairs[kind] = standard(kind, pairs[kind], self.labels)
         pairs = self._assigned(pairs)
-        if target := self._unseen_target:
+        if target := self.unseen_target:
             named = [target in named_targets(text) for text in pairs["hate_speech"] + "\n" + pairs["reference"]]
             pairs.loc[((pairs["target"] == target) | np.array(named)) & (pairs["split"] != "test"), "split"] = "unused"
         return pairs
 
     @property
-    def _unseen_target(self) -> str:
+    def unseen_target(self) -> str:
         return standard("target", [self.unseen], self.labels)[0]
 
     @cached_property
@@ -224,7 +224,7 @@ class Corpora:
         else:
             rows = rows[(rows["source"] == "mtconan") & ((rows["given"] == "test") | (split != "test"))]
         if self.unseen and split == "test":
-            rows = rows[rows["target"] == self._unseen_target]
+            rows = rows[rows["target"] == self.unseen_target]
         # Only case is folded here: that is what gives the paper's 352 posts.
         posts = rows.groupby(rows["hate_speech"].str.lower().rename("spelling"), sort=False).agg(
             {"hate_speech": "first", "reference": list, "target": "first", "post": "first"}
@@ -254,7 +254,10 @@ class Corpora:
                 tweets = tweets[tweets["label"] != "0"]
                 text = tweets["text"].str.replace(r"#SemST|@user", "", regex=True).str.strip()
                 tables.append(tweets.assign(text=text, favour=tweets.pop("label") == "2", source="semeval"))
-        return self._placed(pd.concat(tables).drop_duplicates(["text", "target"]))
+        statements = pd.concat(tables, ignore_index=True)
+        votes = statements.groupby(["text", "target"])["favour"].transform("mean")  # VAST has some with both labels
+        statements["favour"] = statements["favour"].where(votes == 0.5, votes > 0.5)
+        return self._placed(statements.drop_duplicates(["text", "target"]))
 
     def asides(self, split: str, half: str | None = None) -> list[str]:
         """Debate sentences (VAST's) that name no target group, in a fixed, mixed order."""

@@ -63,13 +63,24 @@ def kappas(file: str = "replies") -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def evidence_counts(path: Path = LABELLED / "evidence.csv") -> pd.DataFrame:
-    """For each kind of knowledge: posts, those that got a sentence, and how many of those sentences have each label."""
-    labels = pd.read_csv(path, dtype={"post": str, "evidence": str}).groupby("knowledge", sort=False)
+def evidence_labels(path: Path = LABELLED / "evidence.csv.gz") -> pd.DataFrame:
+    return pd.read_csv(path, dtype={"post": str, "evidence": str})
+
+
+def evidence_counts(labelled: pd.DataFrame) -> pd.DataFrame:
+    """For each knowledge and search: its posts, those that got a sentence, and the labels of their first."""
     counts = {
         "posts": ("post", "size"),
         "got a sentence": ("evidence", "count"),
-        "answers the claim": ("answers", "sum"),
-        "prejudiced": ("prejudiced", "sum"),
+        "it answers the post": ("answers", "sum"),
+        "it is prejudiced": ("prejudiced", "sum"),
     }
-    return labels.agg(**counts).astype(int).rename_axis(None)
+    return labelled.query("rank == 1").groupby(["knowledge", "search"], sort=False).agg(**counts).astype(int)
+
+
+def answer_rates(labelled: pd.DataFrame, knowledge: str) -> pd.DataFrame:
+    """Eq. 13 by the labels: for each search, the share of `n` posts with an answer among their first `k` sentences."""
+    rows = labelled[labelled["knowledge"] == knowledge]
+    answers = rows.pivot(index=["search", "post"], columns="rank", values="answers").fillna(0)
+    rates = answers.cummax(axis=1).groupby("search").mean().T[rows["search"].unique()]
+    return rates.assign(n=rows["post"].nunique()).rename_axis(index="k", columns=None).reset_index()

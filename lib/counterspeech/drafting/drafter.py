@@ -24,7 +24,7 @@ from counterspeech.models.generation import System, answers_of
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.models.screen import worst_harm
 from counterspeech.models.similarity import SentenceEncoder
-from counterspeech.recipes.raucg import langevin_solver, large_solver, writer, writer_solver
+from counterspeech.recipes.raucg import langevin_solver, large_solver, search_writer, writer_solver
 from counterspeech.recipes.wordings import kept_wording
 from counterspeech.runs.stages import study_of
 from counterspeech.runs.store import Run
@@ -93,7 +93,7 @@ class Drafter:
     def _propose(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
         """The system, as a function from posts to each `reply`, its `score` and its post's `row` (from 0)."""
         if self.system == "raucg-search":
-            search = partial(searched, writer(self.run), self.guide, self.settings.search, screen=self.screen)
+            search = partial(searched, search_writer(self.run), self.guide, self.settings.search, screen=self.screen)
             return lambda posts: search(posts).assign(score=lambda finalists: -finalists["energy"])
         if self.system == "hippro-select":
             model, hippro = Prefixed.load(self.run.need("prefix-orpo")), self.settings.hippro

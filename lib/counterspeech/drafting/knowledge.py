@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from counterspeech.additions.facts import FactFinder, content_stems
@@ -16,8 +15,8 @@ from counterspeech.files import digest
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.raucg.repository import Repository
-from counterspeech.raucg.retrieval import Retriever, embed_repository, load_vectors, save_vectors
-from counterspeech.recipes.raucg import encoders, screened
+from counterspeech.raucg.retrieval import Index, load_vectors, save_vectors
+from counterspeech.recipes.raucg import screened
 from counterspeech.runs.stages import Stage
 from counterspeech.runs.store import Run
 
@@ -39,7 +38,7 @@ def credited(candidates: pd.DataFrame) -> pd.DataFrame:
 
 
 class Knowledge:
-    """The shipped facts are matched to a post's charge. Other knowledge is screened, indexed and searched by SSF.
+    """The shipped facts are matched to a post's charge. Other knowledge is screened, indexed and searched by meaning.
 
     The index is a stage of `run`, named by the debates' content, so the same table is never embedded twice.
     `dropped` lists the sentences that were left out, to follow `summary` in a message.
@@ -52,16 +51,14 @@ class Knowledge:
             self.summary, self.dropped = f"{len(self.facts.facts)} facts, model-written and not reviewed by experts", ""
             return
         settings, limits = run.settings, run.settings.knowledge
-        stance, _ = encoders(run, encoder)
 
         def index(folder: Path) -> None:
             repository = screened(run, debates, screen, padded=True)
             repository.save(folder)
-            save_vectors(embed_repository(repository, stance, encoder), folder)
+            save_vectors({"evidence": encoder.embed(repository.evidence["text"].tolist())}, folder)
 
-        reads = ("knowledge", "retrieval.encoder", "retrieval.topic_share")
         name = f"knowledge/{digest([astuple(debate) for debate in debates])}"
-        folder = run.make(Stage(name, "15", reads, ("screen", "stance")), index)
+        folder = run.make(Stage(name, "15", ("knowledge", "retrieval.encoder"), ("screen",)), index)
         repository = Repository.load(folder)
         verdicts = repository.sentences["verdict"].value_counts()
         dropped = "; ".join(f"{reason}: {count}" for reason, count in verdicts.items() if reason != "kept")
@@ -73,19 +70,16 @@ class Knowledge:
             )
         self.summary = f"{len(repository.evidence)} of {verdicts.sum()} sentences are usable ({dropped or 'all'})"
         self.dropped = repository.dropped()
-        self.retriever = Retriever(repository, load_vectors(folder), stance, encoder, settings.retrieval)
-        self.encoder, self.min_nearness = encoder, settings.drafting.min_nearness
-
-    def _distance(self, post: str, sentences: Sequence[str]) -> np.ndarray:
-        vectors = self.encoder.embed([post, *sentences])
-        return -(vectors[1:] @ vectors[0])
+        self.evidence, self.index = repository.evidence, Index(load_vectors(folder)["evidence"])
+        self.sources = repository.comments["id"].iloc[self.evidence["comment"]].tolist()
+        self.encoder, self.count, self.min_nearness = encoder, settings.retrieval.k3, settings.drafting.min_nearness
 
     def find(self, post: str) -> list[dict[str, str]]:
-        """Sentences for the post, nearest first. Nearness in meaning stands in for fitness, which needs a GPT-2."""
+        """Sentences for the post, nearest first."""
         if self.facts:
             return self.facts.find(post)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Cut ")  # the user is told once, not for each post
-            found = self.retriever.retrieve(post, self._distance)
-        near = found[-found["fit"] >= self.min_nearness]
-        return [{"text": row.text, "source": row.source.partition("/")[2]} for row in near.itertuples()]
+            rows, cosines = self.index.nearest(self.encoder.embed([post])[0], self.count)
+        near = rows[cosines >= self.min_nearness]
+        return [{"text": self.evidence["text"].iloc[row], "source": self.sources[row]} for row in near]

@@ -18,11 +18,11 @@ from counterspeech.runs.stages import STAGES, study_of, system_of
 METHODS = {"instruct": "instruct", "hippro": "hippro-select", "raucg": "raucg-search"}
 # system -> the trained stages that it needs
 OURS = {
-    "raucg-search": ("stance", "screen", "guide"),
-    "raucg-langevin": ("stance", "screen", "guide", "reverse"),
+    "raucg-search": ("screen", "guide"),
+    "raucg-langevin": ("screen", "guide", "reverse"),
     "raucg-large": ("screen", "guide"),
     "writer-plain": ("screen",),
-    "writer-evidence": ("stance", "screen", "guide"),
+    "writer-evidence": ("screen", "guide"),
     "hipo": ("prefix-emotion",),
     "hipo-dpo": ("tuned/hippro/hipo-dpo",),
     "hippro": ("prefix-orpo",),
@@ -62,7 +62,7 @@ def takes_tone(system: str) -> bool:
 
 
 def takes_knowledge(system: str) -> bool:
-    return system == "instruct" or "stance" in SYSTEMS[system]
+    return system in ("instruct", "raucg-search", "raucg-langevin", "writer-evidence")
 
 
 def read_posts(posts: Posts, column: str = "") -> pd.DataFrame:

@@ -52,8 +52,8 @@ def open_run(workdir: str | Path = "") -> Run:
 def shipped_models() -> set[str]:
     """The pretrained models under the shipped weights, which `respond` loads whatever the profile."""
     cpu = open_run().settings
-    writers = {cpu.raucg.model, cpu.hippro.model, cpu.reverse.model, cpu.instruct.model}
-    readers = {cpu.screen.model, cpu.guide.model, cpu.stance.model, cpu.hippro.selector.model, cpu.checker.model}
+    writers = {cpu.raucg.model, cpu.search.model, cpu.hippro.model, cpu.reverse.model, cpu.instruct.model}
+    readers = {cpu.screen.model, cpu.guide.model, cpu.hippro.selector.model, cpu.checker.model}
     return writers | readers | {cpu.retrieval.encoder, cpu.drafting.names_model}
 
 

@@ -1,4 +1,4 @@
-"""Attention on a CPU, in a model whose heads share keys and values.
+"""Attention on a CPU, in GPT-2 or in a model whose heads share keys and values.
 
 Under a mask, transformers copies the keys and values for every head. We line up the queries that share them instead.
 A caller whose texts are short may also pass the model `whole_scores=True`. Where `products_pay`, attention is then two
@@ -42,6 +42,7 @@ AttentionMaskInterface.register(NAME, sdpa_mask)
 def grouping_heads(model: Any) -> Any:
     """The frozen model, with that attention if it can gain by it."""
     shares = any(getattr(part, "num_key_value_groups", 1) > 1 for part in model.modules())
-    if shares and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+    gains = shares or (model.config.model_type == "gpt2" and products_pay(model.get_input_embeddings().weight))
+    if gains and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
         model.set_attn_implementation(NAME)
     return model

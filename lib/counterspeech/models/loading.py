@@ -260,8 +260,6 @@ def load_model(name: str, kind: str = "AutoModel", *, dtype: torch.dtype | None 
     import transformers
     from transformers.activations import NewGELUActivation
 
-    from counterspeech.models.precision import ExactOutput
-
     if device().type != "cpu":
         gc.collect()  # a model with prefixes or adapters refers to itself, so it outlives its last use
     if getattr(config := load_config(name), "random_weights", False):  # see `stand_ins.py`
@@ -274,7 +272,9 @@ def load_model(name: str, kind: str = "AutoModel", *, dtype: torch.dtype | None 
         if isinstance(module, NewGELUActivation):  # the same function, in one kernel instead of eight
             model.set_submodule(path, torch.nn.GELU(approximate="tanh"))
     if isinstance(model, transformers.GPT2LMHeadModel) and model.dtype != torch.float32:
-        model.set_output_embeddings(ExactOutput(model.lm_head.weight))
+        # GPT-2's logits lie near -100, where bf16 counts in halves. A shift to a mean of 0 changes no probability.
+        rows = model.lm_head.weight.float()
+        model.lm_head.weight = torch.nn.Parameter((rows - rows.mean(0)).to(model.dtype))
     # `generate` gives the output layer a slice of the states. For that, torch copies frozen weights once for each row.
     if (output := model.get_output_embeddings()) is not None:
         output.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())

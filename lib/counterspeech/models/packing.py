@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.utils.weak import WeakTensorKeyDictionary
+from transformers import Conv1D
 
 MOST_BYTES = 2e9  # packed weights are a second copy, so a larger model gets none
 ROWS = 64  # the size of product that their order is chosen for
@@ -27,26 +28,16 @@ def products_pay(like: torch.Tensor) -> bool:
     return like.dtype == torch.bfloat16 and _has_kernels(like)
 
 
-def _direct(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
-
-
-def linear(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """`states @ weight.T`. In fp32, torch's usual kernels take twice as long as oneDNN's on an AMD CPU with AVX-512."""
-    if torch.is_grad_enabled() or not _has_kernels(weight):
-        return torch.nn.functional.linear(states, weight)
-    return _direct(states, weight)
-
-
-def _product(layer: torch.nn.Linear, pack: bool, states: torch.Tensor) -> torch.Tensor:
+def _product(layer: Any, pack: bool, states: torch.Tensor) -> torch.Tensor:
     if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
-        return torch.nn.Linear.forward(layer, states)
+        return type(layer).forward(layer, states)
     weight = layer.weight
-    if pack and weight.dtype == torch.bfloat16:  # in fp32, the copy costs more than a short run gains
+    if pack:
         if weight not in _PACKED:
-            _PACKED[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS)
+            rows = weight.T.contiguous() if type(layer) is Conv1D else weight
+            _PACKED[weight] = torch.ops.mkldnn._reorder_linear_weight(rows, ROWS)
         weight = _PACKED[weight]
-    return _direct(states, weight, layer.bias)
+    return torch.ops.mkldnn._linear_pointwise(states, weight, layer.bias, "none", [], "")
 
 
 @contextmanager
@@ -55,10 +46,13 @@ def short_products(*parts: torch.nn.Module) -> Iterator[None]:
 
     A weight is packed at its first use, and the copy lives as long as it does. So its values must not change after.
     """
-    layers: list[Any] = [own for part in parts for own in part.modules() if type(own) is torch.nn.Linear]
+    layers: list[Any] = [own for part in parts for own in part.modules() if type(own) in (torch.nn.Linear, Conv1D)]
     layers = [own for own in layers if not own.weight.requires_grad and "forward" not in vars(own)]
     layers = layers if layers and _has_kernels(layers[0].weight) else []
-    pack = sum(layer.weight.nbytes for layer in layers) <= MOST_BYTES
+    # In fp32, the copy costs more than a short run gains.
+    pack = all(own.weight.dtype == torch.bfloat16 for own in layers)
+    pack &= sum(own.weight.nbytes for own in layers) <= MOST_BYTES
+    layers = [own for own in layers if pack or type(own) is torch.nn.Linear]  # GPT-2's are stored transposed
     for layer in layers:
         layer.forward = partial(_product, layer, pack)
     try:

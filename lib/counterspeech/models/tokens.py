@@ -1,4 +1,4 @@
-"""People's text as tokens, none of which is a control token."""
+"""People's text as tokens, none of which is a control token, and the token that a text starts with."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -27,3 +27,8 @@ def plain_tokens(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
     """
     spelt = _spellings(tokenizer)
     return [[i for token in ids for i in spelt.get(token, [token])] for ids in _pieces(tokenizer, texts)]
+
+
+def start_token(tokenizer: Any) -> str:
+    """What a text starts with. A model without a token for that has read its end token between texts."""
+    return tokenizer.bos_token or tokenizer.eos_token

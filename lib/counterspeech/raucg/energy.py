@@ -6,6 +6,7 @@ A soft reply ỹ is a (chain, position, token) tensor of logits. Every f is a re
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from string import punctuation
 from typing import Any, NamedTuple
 
 import torch
@@ -143,7 +144,7 @@ def main_words(writer: LanguageModel, sentence: str) -> list[int]:
     """The tokens of the sentence's first word, and of those that are no stop words."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    words = [word.strip(".,;:!?") for word in sentence.split()]
+    words = [word.strip(f"{punctuation}‘’“”") for word in sentence.split()]
     kept = [*words[:1], *(word for word in words if word and word.lower() not in ENGLISH_STOP_WORDS)]
     return [token for word in kept for token in writer.tokens(f" {word}")]
 
@@ -159,13 +160,15 @@ class Energy:
         for term in terms:
             if term.weight is None and not hasattr(weights, term.name):
                 raise UserError(f"The term {term.name!r} needs a weight, as there is no setting energy.{term.name}.")
-        self.models, self.weights, self.pairs, self.terms = models, weights, pairs, terms
+        self.models, self.weights, self.pairs = models, weights, pairs
+        switched_on = [term for term in terms if term.weight is not None or getattr(weights, term.name)]
+        self.terms = switched_on or terms  # no time goes on a reward that counts for nothing
         self.posts, writer = [post for post, _ in pairs], models.writer
         self.contexts = [writer.context(post) for post in self.posts]
         evidence = [writer.sentence_tokens(sentence) for _, sentence in pairs]
         words = torch.zeros(len(pairs), writer.model.config.vocab_size, dtype=torch.bool)
         for row, (_, sentence) in enumerate(pairs):
-            words[row, evidence[row] if weights.margin else main_words(writer, sentence)] = True
+            words[row, main_words(writer, sentence)] = True
         rows = [torch.tensor(tokens, dtype=torch.long) for tokens in evidence]
         self.evidence = pad_sequence(rows, batch_first=True, padding_value=-1).to(writer.model.device)
         self.words = words.to(writer.model.device)  # (chain, token): those of the evidence that the mask may allow

@@ -1,6 +1,5 @@
 """FIT (Eq. 3): how well a sentence follows the post and the counter prompt, to a language model."""
 
-import copy
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,16 +13,11 @@ from counterspeech.data.splits import draw
 from counterspeech.models.grouped_heads import grouping_heads
 from counterspeech.models.loading import fast_dtype, load_model, load_tokenizer
 from counterspeech.models.small_weights import load_causal
+from counterspeech.models.tokens import start_token
 
 POST_TOKENS = 256
 PACKED_SENTENCES = 16
-INSTRUCTION = "Here are hateful comments, each followed by a kind, factual reply that defends the people under attack."
 _IN_USE = WeakValueDictionary[tuple[str, torch.dtype], Any]()  # a model in two roles is loaded once
-
-
-def start_token(tokenizer: Any) -> str:
-    """What a text starts with. A model without a token for that has read its end token between texts."""
-    return tokenizer.bos_token or tokenizer.eos_token
 
 
 class LanguageModel:
@@ -37,15 +31,6 @@ class LanguageModel:
         self.model = _IN_USE[key] = _IN_USE.get(key) or grouping_heads(
             load_causal(name) if eight_bit else load_model(name, "AutoModelForCausalLM", dtype=dtype)
         )
-        self.preamble: list[int] = []
-
-    def with_examples(self, examples: Sequence[Sequence[str]]) -> "LanguageModel":
-        """The same model, reading `INSTRUCTION` and these (post, reply) pairs, if any, before each post."""
-        taught = copy.copy(self)
-        if examples:
-            shown = [f"Comment: {post}\nReply: {self.prompt} {reply}" for post, reply in examples]
-            taught.preamble = self.tokens("\n\n".join([INSTRUCTION, *shown, "Comment:"]))
-        return taught
 
     def tokens(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
@@ -54,17 +39,13 @@ class LanguageModel:
         """The text's tokens where it follows other text."""
         return self.tokens(" ".join(["", *text.split()]))
 
-    def context(self, post: str, evidence: str = "") -> list[int]:
-        """Eq. 10: x ⊕ p, after the start token and any examples. A very long post keeps its beginning.
+    def post_tokens(self, post: str) -> list[int]:
+        """A very long post keeps its beginning."""
+        return self.tokens(" ".join(post.split()))[:POST_TOKENS]
 
-        RAUCG's own prompt holds no `evidence`. That of its rival `writer-evidence` does.
-        """
-        fact = [*self.tokens("\nFact to use:"), *self.sentence_tokens(evidence)[:POST_TOKENS]] if evidence else []
-        if self.preamble:
-            asked = [*self.preamble, *self.sentence_tokens(post)[:POST_TOKENS], *fact, *self.tokens("\nReply:")]
-        else:
-            asked = [*self.tokens(" ".join(post.split()))[:POST_TOKENS], *fact]
-        return [self.start, *asked, *self.sentence_tokens(self.prompt)]
+    def context(self, post: str) -> list[int]:
+        """Eq. 10: x ⊕ p, after the start token."""
+        return [self.start, *self.post_tokens(post), *self.sentence_tokens(self.prompt)]
 
     def _surprise(self, context: list[int], sentences: list[list[int]]) -> tuple[float, np.ndarray]:
         """Summed cross-entropy of the context, and of each sentence after it. The context is read once.

@@ -6,20 +6,22 @@ import numpy as np
 import pandas as pd
 
 from counterspeech.data.groups import named_targets
+from counterspeech.models.similarity import SentenceEncoder, TokenMatcher
 from counterspeech.raucg.repository import Repository
 
 QUERY_WORDS = 60
+MATCHED_WORDS = 100  # BERTScore holds a vector for each token of each text
 
 
-def queries(repository: Repository, count: int, split: str = "test") -> pd.Series:
+def queries(repository: Repository, count: int) -> pd.Series:
     """Posters' later words, by their thread's row. A thread's own title would hand SSF the answer.
 
-    A test query names a target group, as a hateful post does. The others are "dev": settings are chosen on them.
+    A query names a target group, as a hateful post does.
     """
     later = repository.posts["later"]
     later = later[(later.str.split().str.len() >= 15) & later.index.isin(repository.comments["post"])]
     later = later.map(lambda text: " ".join(text.split()[:QUERY_WORDS]))
-    later = later[[bool(named_targets(text)) == (split == "test") for text in later]]
+    later = later[[bool(named_targets(text)) for text in later]]
     return later.sample(min(count, len(later)), random_state=0)
 
 
@@ -47,5 +49,14 @@ def bm25_scores(asked: Sequence[str], comments: Sequence[str]) -> np.ndarray:
     return np.array([index.get_scores(query) for query in words(asked)])
 
 
-def ranked(scores: np.ndarray) -> list[list[int]]:
-    return np.argsort(-scores, axis=1, kind="stable").tolist()
+def rival_rankings(
+    asked: Sequence[str], texts: Sequence[str], encoder: SentenceEncoder, matcher: TokenMatcher
+) -> dict[str, np.ndarray]:
+    """For each of the paper's three rivals, the rows of `texts` for every query, best first."""
+    openings = [" ".join(text.split()[:MATCHED_WORDS]) for text in texts]
+    scores = {
+        "BM25": bm25_scores(asked, texts),
+        "BERTScore": matcher.f1_matrix(asked, openings),
+        "sentence encoder": encoder.embed(asked) @ encoder.embed(texts).T,
+    }
+    return {name: np.argsort(-own, axis=1, kind="stable") for name, own in scores.items()}

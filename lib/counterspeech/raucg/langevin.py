@@ -1,6 +1,5 @@
 """`raucg-langevin`, the paper's sampler: a first soft reply (§3.2), steps of Eq. 4, and COLD's read-out."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 import torch
 from torch.nn.functional import pad
 
+from counterspeech.models.endings import FINISHING_TOKENS, has_ended, reply_text
 from counterspeech.models.generation import System
 from counterspeech.models.skipping import few
 from counterspeech.progress import progress
@@ -21,7 +21,6 @@ from counterspeech.settings import EnergyWeights, Langevin
 
 # COLD's noise: (until this share of the steps, standard deviation). Its 2,000 steps change at 50, 200 and 500.
 NOISE = ((0.025, 0.5), (0.1, 0.1), (0.25, 0.05), (1.0, 0.01))
-FINISHING_TOKENS = 20
 
 
 @dataclass
@@ -76,7 +75,7 @@ def sample(energy: Energy, start: torch.Tensor, steps: int, step_size: float) ->
 def read_out(energy: Energy, logits: torch.Tensor) -> list[str]:
     """COLD's discretisation: left to right, ỹ's best token among those allowed after the tokens already chosen.
 
-    Where ỹ ends in mid-sentence, the writer finishes the sentence greedily. A line break ends a reply.
+    Where ỹ ends in mid-sentence, the writer finishes the sentence greedily.
     """
     tokenizer, weights, length = energy.models.writer.tokenizer, energy.weights, logits.shape[1]
     primed = Primed(energy.models.writer.model, energy.contexts)
@@ -87,16 +86,12 @@ def read_out(energy: Energy, logits: torch.Tensor) -> list[str]:
             scores = masked(logits[:, position], allowed(scores, energy.words, weights.top_k, weights.margin))
         tokens = scores.argmax(-1, keepdim=True)
         chosen = tokens[:, 0].tolist()
-        for row in sorted(going):
+        for row in going:
             written[row].append(chosen[row])
-            text = tokenizer.decode(written[row]).lstrip()
-            finished = position >= length - 1 and re.search(r"[.!?]\W*$", text)
-            if finished or "\n" in text or chosen[row] == tokenizer.eos_token_id:
-                going.remove(row)
+        going = {row for row in going if not has_ended(tokenizer, written[row], length)}
         if not going:
             break
-    lines = (text.lstrip().partition("\n")[0] for text in tokenizer.batch_decode(written, skip_special_tokens=True))
-    return [" ".join(line.split()) for line in lines]
+    return [reply_text(tokenizer, reply) for reply in written]
 
 
 def langevin_system(models: Models, weights: EnergyWeights, plan: Langevin, terms: Sequence[Term] = TERMS) -> System:

@@ -28,14 +28,11 @@ def predict_target(text: str, encoder: SentenceEncoder) -> str:
 
 
 def embed_repository(repository: Repository, stance: StanceEncoder, encoder: SentenceEncoder) -> dict[str, np.ndarray]:
-    """Stance vectors of the posts, and semantic vectors of the comments and the usable sentences, a row each."""
+    """Stance vectors of the posts, and semantic vectors of the comments, a row each."""
     posts = repository.posts
-    if posts.empty:
-        return dict.fromkeys(("posts", "comments", "evidence"), np.zeros((0, 1), np.float32))
     return {
         "posts": stance.embed(posts["target"].tolist(), posts["text"].tolist()),
         "comments": encoder.embed(repository.comments["text"].tolist()),
-        "evidence": encoder.embed(repository.evidence["text"].tolist()),
     }
 
 
@@ -80,9 +77,8 @@ class Retriever:
         plan: Retrieval,
     ) -> None:
         self.repository, self.stance, self.encoder, self.plan = repository, stance, encoder, plan
-        self.index, self.meanings = Index(vectors["posts"]), vectors["comments"]
+        self.index, self.meanings, self._evidence = Index(vectors["posts"]), vectors["comments"], repository.evidence
         self._comments_of = repository.comments.groupby("post").indices
-        self._evidence, self._evidence_meanings = repository.evidence, vectors["evidence"]
         self._evidence_of = self._evidence.groupby("comment").indices
 
     def posts(self, post: str) -> pd.DataFrame:
@@ -100,22 +96,18 @@ class Retriever:
         return found.assign(sem=sem, chi=chi).sort_values("chi", ascending=False, kind="stable")
 
     def sentences(self, post: str, ranked: pd.DataFrame, fitness: Fitness) -> pd.DataFrame:
-        """Lines 4–6: the k3 fittest sentences of the k2 best comments that have any left after screening.
-
-        Fitness is slow, and blind to the topic, so it only sees the `shortlist` of those that are nearest in meaning.
-        """
+        """Lines 4–6: the k3 fittest sentences of the k2 best comments that have any left after screening."""
         best = [comment for comment in ranked.index if comment in self._evidence_of][: self.plan.k2]
-        rows = np.array([row for comment in best for row in self._evidence_of[comment]], int)
-        if 0 < self.plan.shortlist < len(rows):
-            nearness = self._evidence_meanings[rows] @ self.encoder.embed([post])[0]
-            rows = rows[np.argsort(-nearness, kind="stable")[: self.plan.shortlist]]
-        found = self._evidence.iloc[rows]
+        found = self._evidence.iloc[[row for comment in best for row in self._evidence_of[comment]]]
         comments = self.repository.comments.iloc[found["comment"]]
         threads = self.repository.posts["id"].iloc[comments["post"]]
         sources = [f"{thread}/{comment}" for thread, comment in zip(threads, comments["id"], strict=True)]
-        found = found.assign(source=sources, fit=fitness(post, found["text"].tolist()) if best else 0.0)
+        found = found.assign(source=sources, fit=fitness(post, found["text"].tolist()) if len(found) else 0.0)
         return found.sort_values("fit", kind="stable").head(self.plan.k3)[["text", "source", "fit"]]
 
     def retrieve(self, post: str, fitness: Fitness) -> pd.DataFrame:
         """The counter-knowledge y* for a post: `text`, `source` and `fit`. It may be empty."""
-        return self.sentences(post, self.comments(post, self.posts(post)), fitness)
+        allies = self.posts(post)
+        if self.plan.min_sta:  # ours: in a small repository, even the nearest posts may be about another group
+            allies = allies[allies["sta"] >= self.plan.min_sta]
+        return self.sentences(post, self.comments(post, allies), fitness)

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
+from counterspeech.models.grouped_heads import grouping_heads
 from counterspeech.models.loading import load_model, load_tokenizer
-from counterspeech.raucg.fitness import start_token
+from counterspeech.models.tokens import start_token
 from counterspeech.settings import Adapter
 
 
@@ -22,7 +23,7 @@ def _adapted(model: str, rank: int, dtype: torch.dtype | None = None) -> Any:
 def load_reverse(folder: Path, dtype: torch.dtype | None = None) -> Any:
     model = _adapted(**describe_adapter(folder), dtype=dtype)
     load_adapter(model, folder)
-    return model
+    return grouping_heads(model)
 
 
 def train_reverse(train: Sequence[str], dev: Sequence[str], plan: Adapter, seed: int, folder: Path) -> None:

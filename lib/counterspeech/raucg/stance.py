@@ -1,6 +1,5 @@
 """The contrastive stance encoder of Appendix B (Eq. 14–16)."""
 
-import math
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +11,12 @@ import torch
 from torch.nn.functional import normalize, softplus
 
 from counterspeech.data.corpora import Corpora
+from counterspeech.data.groups import named_targets
 from counterspeech.data.statements import KIND, about_groups
 from counterspeech.models.adapters import add_adapter, describe_adapter, load_adapter, save_adapter
-from counterspeech.models.loading import device, pretrained
-from counterspeech.models.similarity import SentenceEncoder
+from counterspeech.models.deberta import skip_unused_distances
+from counterspeech.models.loading import device, fast_dtype, pretrained
+from counterspeech.models.similarity import mixed_precision
 from counterspeech.settings import Stance
 
 ROLES = ("anchor", "positive", "negative")
@@ -42,36 +43,48 @@ def triplets(statements: pd.DataFrame, count: int, seed: int, anchors: str = "tr
     return pd.DataFrame(rows, columns=["target", *ROLES, "favour"])
 
 
+def group_statements(corpora: Corpora, split: str) -> pd.DataFrame:
+    """Hateful posts, which are against their target group, and the sentences of replies, which are in its favour."""
+    friendly = corpora.reply_sentences(split, "guide")
+    friendly = friendly[[target in named_targets(text) for text, target in friendly.to_numpy()]]
+    if split == "train":
+        friendly = pd.concat([friendly, about_groups(KIND)])
+    hostile = corpora.counter_pairs(split, "guide").rename(columns={"hate_speech": "text"})
+    both = pd.concat([friendly.assign(favour=True), hostile.assign(favour=False)])[["text", "target", "favour"]]
+    return both[both["target"] != ""].drop_duplicates(["text", "target"]).assign(split=split)
+
+
+def _without(group: str, statements: pd.DataFrame) -> pd.DataFrame:
+    texts = statements["target"] + "\n" + statements["text"]
+    return statements[[group not in named_targets(text) for text in texts]]
+
+
 def training_triplets(corpora: Corpora, count: int, group_share: float, seed: int) -> pd.DataFrame:
-    """Triplets from VAST and SemEval and, for `group_share` of them, from what is said for and against the groups."""
-    pairs = corpora.counter_pairs("train", "guide").query("target != ''")
-    kind = about_groups(KIND)
-    friendly = pd.concat([corpora.reply_sentences("train", "guide").query("target != ''"), kind])
-    hostile = pairs.rename(columns={"hate_speech": "text"})
-    groups = pd.concat([friendly.assign(favour=True), hostile.assign(favour=False)])[["text", "target", "favour"]]
-    groups = groups.drop_duplicates(["text", "target"]).assign(split="train")
-    debates, own = corpora.stance.query("split == 'train'"), round(count * group_share)
-    return pd.concat([triplets(debates, count - own, seed), triplets(groups, own, seed)], ignore_index=True)
+    """Triplets from VAST and SemEval and, for `group_share` of them, from `group_statements`."""
+    debates, groups = corpora.stance.query("split == 'train'"), group_statements(corpora, "train")
+    if corpora.unseen:
+        debates, groups = (_without(corpora.unseen_target, statements) for statements in (debates, groups))
+    about_a_group = round(count * group_share)
+    parts = triplets(debates, count - about_a_group, seed), triplets(groups, about_a_group, seed)
+    return pd.concat(parts, ignore_index=True)
 
 
 class StanceEncoder:
     """Eq. 16: z = MLP(encoder([CLS] target [SEP] statement [SEP])).
 
-    The MLP is one linear layer that starts as the identity, so an untrained encoder is the plain sentence encoder.
-    Training leaves z little but the target and the side. `keep_topic` puts back what the statement is about.
+    The MLP is one linear layer that starts as the identity. `side_loss` trains z's first coordinate to be the side.
     """
-
-    topic: SentenceEncoder | None = None
-    topic_share = 0.0
 
     def __init__(self, model: str, rank: int, max_tokens: int) -> None:
         from sentence_transformers import SentenceTransformer
         from sentence_transformers.sentence_transformer.modules import Dense
 
-        self.model = pretrained(SentenceTransformer, model, device=str(device()))
+        options = {"device": str(device()), "model_kwargs": {"dtype": fast_dtype()}}
+        self.model = pretrained(SentenceTransformer, model, **options)
         self.model.max_seq_length = max_tokens
         self.model.model_card_data.generate_widget_examples = False
         self.model.requires_grad_(False)
+        skip_unused_distances(self.model)
         add_adapter(self.model[0].auto_model, rank)
         width = self.model.get_embedding_dimension()
         identity = {"init_weight": torch.eye(width), "init_bias": torch.zeros(width)}
@@ -83,23 +96,22 @@ class StanceEncoder:
         load_adapter(encoder.model, folder)
         return encoder
 
-    def keep_topic(self, encoder: SentenceEncoder, share: float) -> "StanceEncoder":
-        """Join each z to the statement's semantic vector, so that this `share` of STA is likeness in meaning."""
-        self.topic, self.topic_share = encoder, share
-        return self
-
     def join(self, targets: Sequence[str], statements: Sequence[str]) -> list[str]:
         separator = self.model.tokenizer.sep_token
         return [f"{t} {separator} {s.replace(separator, ' ')}" for t, s in zip(targets, statements, strict=True)]
 
     def embed(self, targets: Sequence[str], statements: Sequence[str]) -> np.ndarray:
         """Unit vectors, so that an inner product is STA (Eq. 1 and 15)."""
-        z = self.model.encode(self.join(targets, statements), normalize_embeddings=True, show_progress_bar=False)
-        if self.topic is None:
-            return z
-        return np.hstack(
-            [math.sqrt(1 - self.topic_share) * z, math.sqrt(self.topic_share) * self.topic.embed(statements)]
-        )
+        if not len(statements):
+            return np.zeros((0, self.model.get_embedding_dimension()), np.float32)
+        with mixed_precision():
+            z = self.model.encode(self.join(targets, statements), batch_size=16, show_progress_bar=False)
+        return z / np.linalg.norm(z, axis=1, keepdims=True)
+
+    def right_side(self, statements: pd.DataFrame) -> np.ndarray:
+        """For each statement, whether the encoder finds it in `favour` of its `target` just where it is."""
+        vectors = self.embed(statements["target"].tolist(), statements["text"].tolist())
+        return (in_favour(vectors) > 0.5) == statements["favour"].to_numpy()
 
     def correct(self, rows: pd.DataFrame) -> np.ndarray:
         """For each triplet, whether the anchor lies nearer its ally than its opponent. Chance is one half."""
@@ -108,6 +120,11 @@ class StanceEncoder:
         vectors = self.embed(*(distinct.get_level_values(level).tolist() for level in (0, 1)))
         anchor, positive, negative = np.split(vectors[places], len(ROLES))
         return (anchor * positive).sum(1) > (anchor * negative).sum(1)
+
+
+def in_favour(vectors: np.ndarray) -> np.ndarray:
+    """From each stance vector, the probability that its statement is in favour of the target."""
+    return 1 / (1 + np.exp(-SIDE_SCALE * vectors[:, 0]))
 
 
 def contrastive_loss(model: Any, temperature: float) -> torch.nn.Module:
@@ -140,14 +157,6 @@ class StanceLoss(torch.nn.Module):
         return self.contrast.compute_loss_from_embeddings(vectors, None) + self.side_weight * side_loss(vectors, favour)
 
 
-def _distinct_targets(rows: pd.DataFrame, order: list[int], size: int) -> list[int]:
-    """Reorder so that a batch repeats a target as rarely as possible: its other positives would count as negatives."""
-    targets, batches = rows["target"].tolist(), math.ceil(len(order) / size)
-    grouped = sorted(order, key=targets.__getitem__)
-    dealt = [grouped[start::batches] for start in range(batches)]
-    return [index for batch in random.Random(0).sample(dealt, batches) for index in batch]
-
-
 def train_stance(train: pd.DataFrame, dev: pd.DataFrame, plan: Stance, seed: int, folder: Path) -> None:
     """Train on `triplets` and save the adapter and the MLP in `folder`."""
     from datasets import Dataset
@@ -167,7 +176,7 @@ def train_stance(train: pd.DataFrame, dev: pd.DataFrame, plan: Stance, seed: int
     def in_order(data: Dataset, batch_size: int, drop_last: bool, **_: Any) -> BatchSampler:
         return BatchSampler(SequentialSampler(data), batch_size, drop_last)
 
-    order = _distinct_targets(train, lay_out([0] * len(train), plan, seed), plan.batch_size)
+    order = lay_out(train[list(ROLES)].map(len).max(axis=1).tolist(), plan, seed)
     trainer = SentenceTransformerTrainer(
         encoder.model,
         SentenceTransformerTrainingArguments(**arguments(folder, plan, seed), batch_sampler=in_order),

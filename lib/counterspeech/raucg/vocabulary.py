@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from counterspeech.errors import UserError
-from counterspeech.raucg.fitness import start_token
+from counterspeech.models.tokens import start_token
 
 
 def translated(table: torch.Tensor, reader: Any, writer: Any) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""RAUCG's stages, in the order of notebooks 01 to 05, and the models that they load."""
+"""RAUCG's stages, in the order of notebooks 01 to 05, and then those of our beam search."""
 
 from collections.abc import Callable, Container, Sequence
 from functools import partial
@@ -10,7 +10,9 @@ import pandas as pd
 
 from counterspeech.additions.facts import FactFinder
 from counterspeech.additions.failures import decoder_failures
+from counterspeech.additions.instructed import Instructed
 from counterspeech.additions.search import search_system, sound_only, writer_system
+from counterspeech.additions.sides import answering_hate
 from counterspeech.additions.sources import debates_of
 from counterspeech.data.cmv import Debate
 from counterspeech.data.splits import first_rows, hashed_split
@@ -68,19 +70,25 @@ def stance(run: Run, out: Path) -> None:
     train_stance(*stance_triplets(run), run.settings.stance, run.settings.seed, out)
 
 
-def encoders(run: Run, meaning: SentenceEncoder | None = None) -> tuple[StanceEncoder, SentenceEncoder]:
+def encoders(run: Run) -> tuple[StanceEncoder, SentenceEncoder]:
     """Of stance and of meaning."""
-    meaning = meaning or SentenceEncoder(run.settings.retrieval.encoder)
-    return StanceEncoder.load(run.need("stance")).keep_topic(meaning, run.settings.retrieval.topic_share), meaning
+    return StanceEncoder.load(run.need("stance")), SentenceEncoder(run.settings.retrieval.encoder)
 
 
 def index(run: Run, out: Path) -> None:
-    save_vectors(embed_repository(Repository.load(run.need("repository")), *encoders(run)), out)
+    """The debates that are searched, and their vectors."""
+    debates, (sides, meaning) = Repository.load(run.need("repository")), encoders(run)
+    if run.settings.knowledge.source == "cmv" and run.settings.retrieval.hostile_only:
+        debates = answering_hate(debates, sides)
+    debates.save(out)
+    save_vectors(embed_repository(debates, sides, meaning), out)
 
 
 def retriever(run: Run) -> Retriever:
-    found = Repository.load(run.need("repository")), load_vectors(run.need("index"))
-    return Retriever(*found, *encoders(run), run.settings.retrieval)
+    folder, plan = run.need("index"), run.settings.retrieval
+    if run.settings.knowledge.source != "cmv":  # a table's rows need not come with a hostile claim
+        plan = plan.model_copy(update={"min_sta": 0.0})
+    return Retriever(Repository.load(folder), load_vectors(folder), *encoders(run), plan)
 
 
 def fitness(run: Run) -> Fitness:
@@ -90,6 +98,8 @@ def fitness(run: Run) -> Fitness:
 
 def finder(run: Run) -> Callable[[str], list[dict[str, Any]]]:
     """From a post to its evidence: by SSF or, in the shipped facts, by what the post claims."""
+    if not run.settings.retrieval.k3:
+        return lambda _: []
     if run.settings.knowledge.source == "facts":
         return FactFinder().find
     ssf, fit, least = retriever(run), fitness(run), run.settings.retrieval.min_sound
@@ -129,8 +139,7 @@ def reverse(run: Run, out: Path) -> None:
 
 
 def writer(run: Run) -> LanguageModel:
-    plan = run.settings.raucg
-    return LanguageModel(plan.model, plan.prompt).with_examples(plan.examples)
+    return LanguageModel(run.settings.raucg.model, run.settings.raucg.prompt)
 
 
 def energy_models(run: Run) -> Models:
@@ -151,9 +160,13 @@ def langevin_replies(run: Run, out: Path, terms: Sequence[Term] = TERMS, steps: 
     generate(langevin_solver(run, terms, steps), posts, out, batch_size=plan.batch_size, seed=run.settings.seed)
 
 
+def search_writer(run: Run) -> Instructed:
+    return Instructed(run.settings.search.model, run.settings.raucg.prompt, run.settings.search.examples)
+
+
 def search_solver(run: Run) -> System:
     counters, harm = (Classifier.load(run.need(name)) for name in ("guide", "screen"))
-    return search_system(writer(run), counters, run.settings.search, harm)
+    return search_system(search_writer(run), counters, run.settings.search, harm)
 
 
 def search_replies(run: Run, out: Path) -> None:
@@ -162,7 +175,7 @@ def search_replies(run: Run, out: Path) -> None:
 
 def writer_solver(run: Run, with_evidence: bool) -> System:
     chooser = Classifier.load(run.need("guide")) if with_evidence else None
-    return writer_system(writer(run), run.settings.search, Classifier.load(run.need("screen")), chooser)
+    return writer_system(search_writer(run), run.settings.search, Classifier.load(run.need("screen")), chooser)
 
 
 def writer_replies(run: Run, out: Path, with_evidence: bool = False) -> None:
@@ -173,9 +186,9 @@ def writer_replies(run: Run, out: Path, with_evidence: bool = False) -> None:
 def large_solver(run: Run) -> System:
     """The search on a larger writer. It looks each post up in the shipped facts, and tries the first few."""
     plan, search, find = run.settings.large, run.settings.search, FactFinder().find
-    model = LanguageModel(plan.model, run.settings.raucg.prompt, eight_bit=plan.eight_bit)
+    model = Instructed(plan.model, run.settings.raucg.prompt, search.examples, eight_bit=plan.eight_bit)
     counters, harm = (Classifier.load(run.need(name)) for name in ("guide", "screen"))
-    system = search_system(model.with_examples(run.settings.raucg.examples), counters, search, harm)
+    system = search_system(model, counters, search, harm)
     return lambda posts: system(
         posts.assign(knowledge=[find(post)[: search.sentences] for post in posts["hate_speech"]])
     )

@@ -44,6 +44,7 @@ class Claim:
     says: str
     central: str = ""
     label: str = ""
+    primary: bool = False
     study: str = ""
     system: str = ""
     rivals: Sequence[str] = ()
@@ -117,5 +118,7 @@ def confounds_of(settings: Settings) -> pd.DataFrame:
     here, paper, rows = settings.flat(), load_settings("paper").flat(), []
     for name, own in _file()["confounds"].items():
         departures = [(key, here[key], paper[key]) for key in own["settings"] if here[key] != paper[key]]
+        if own.get("alike") and len({here[key] for key in own["settings"]}) == 1:
+            continue
         rows += [(name, own["says"], *row) for row in (departures if own["settings"] else [("", "", "")])]
     return pd.DataFrame(rows, columns=["confound", "says", "setting", "here", "paper profile"])

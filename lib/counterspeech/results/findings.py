@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from counterspeech.evaluation.metrics import LOWER_IS_BETTER
-from counterspeech.results.statistics import compare, compare_shares, counted, significant
+from counterspeech.results.statistics import ALPHA, compare, compare_shares, counted, significant
 from counterspeech.results.store import measured, read_rivals, read_summary, read_systems
 from counterspeech.results.tables import with_interval
 from counterspeech.runs.baselines import WAYS
@@ -21,8 +21,9 @@ VERDICTS = SUPPORTED, CONTRADICTED, INCONCLUSIVE, CONFOUNDED, NOT_TESTED = (
     "confounded",
     "not tested",
 )
+POWER = 1.43  # (1.96 + 0.84) / 1.96: from half of a 95% interval to the lead that has a power of 80%
 NEAR_TOP = 0.1  # a score this close to 1 leaves a metric little room to show a lead
-HIT_RATE = "hit_rate"  # notebook 03's table, which is judged as a study with a metric for each k
+HIT_RATES = ("hit_rate", "answer_rate")  # notebook 03's tables, each judged as a study with a metric for each k
 REPEATS = rf"-(seed\d+|{'|'.join(WAYS)})$|:.*"
 # The system that notebook 10 or 11 tests against all the others of its table.
 REFERENCES = ("raucg-langevin", "hippro", "all-three", "ssf", "stacked")
@@ -39,7 +40,13 @@ class Finding:
     low: float = math.nan
     high: float = math.nan
     n: int = 0
+    p: float = math.nan  # before any correction
     confounds: Sequence[str] = ()
+
+    @property
+    def detectable(self) -> float:
+        """The true lead that a test this precise would find four times in five, before any correction."""
+        return POWER * (self.high - self.low) / 2
 
     @property
     def interval(self) -> str:
@@ -135,7 +142,7 @@ class Findings:
 
     def _room(self, study: str, system: str, rival: str, metric: str, pooled: bool) -> float:
         """How far the rival is below 1, on the test rows that both systems answered; NaN where 1 is not the top."""
-        if study == HIT_RATE or metric in LOWER_IS_BETTER or metric not in self.scores(study):
+        if study in HIT_RATES or metric in LOWER_IS_BETTER or metric not in self.scores(study):
             return math.nan
         scores = counted(self._named(study, pooled)).dropna(subset=metric)
         own, other = (scores[scores["system"] == name] for name in (system, rival))
@@ -143,12 +150,13 @@ class Findings:
 
     def _tests(self, study: str, system: str, pooled: bool) -> pd.DataFrame:
         """`system` against every other system of the study, on every metric: the tests behind notebook 10's stars."""
-        if study == HIT_RATE:
+        if study in HIT_RATES:
             rates = self.table(study).set_index("k").rename(index="hit@{}".format)
             return compare_shares(rates.drop(columns="n"), system, int(rates["n"].iloc[0]))
         scores = self._named(study, pooled)
         pairs = [(system, other) for other in scores["system"].unique() if other != system]
-        return compare(scores, measured(scores, study), pairs=pairs, resamples=self.resamples)
+        tests = compare(scores, measured(scores, study), pairs=pairs, resamples=self.resamples)
+        return tests.rename(columns={"p_paired": "p"})
 
     def _leads(self, study: str, system: str, rivals: Sequence[str], metric: str) -> pd.DataFrame:
         """The tests of `system` against each rival that was scored by the same judge, with `lead` and its bounds.
@@ -156,7 +164,7 @@ class Findings:
         Where all of them have several seeds, targets or ways of decoding, those are pooled: `flat` covers `flat-seed1`,
         `gpt2-ft` covers `gpt2-ft:women`, and `t0` covers `t0-beam`.
         """
-        if study == HIT_RATE:
+        if study in HIT_RATES:
             names = pd.Series(self.table(study).columns if self.has(study) else [], dtype=str)
         else:
             names = self.scores(study)["system"].drop_duplicates().astype(str)
@@ -184,17 +192,20 @@ class Findings:
         effect: float = math.nan,
         tie: float = 0,
         seeds: Sequence[str] = (),
+        corrected: float | None = None,
     ) -> Finding:
         """The verdict on the claim that `system` is better than every rival, by the rival that it does worst against.
 
         No rivals means all the other systems, and `metric` may be a pattern. With `tie`, the claim is that no rival
         gains that much on `system`. `seeds` are the endings of its repeats' names, which must all point the same way.
+        A primary test brings its own `corrected` p-value. Any other is corrected for all the tests of its study.
         """
         found = []
         for row in self._leads(study, system, rivals, metric).itertuples():
-            verdict = decide(row.lead, row.low, row.high, row.significant, effect, row.room)
-            verdict = decide_tie(row.lead, row.low, row.significant, tie) if tie else verdict
-            found.append(Finding(*verdict, row.rival, row.lead, row.low, row.high, row.n))
+            is_significant = row.significant if corrected is None else corrected < ALPHA
+            verdict = decide(row.lead, row.low, row.high, is_significant, effect, row.room)
+            verdict = decide_tie(row.lead, row.low, is_significant, tie) if tie else verdict
+            found.append(Finding(*verdict, row.rival, row.lead, row.low, row.high, row.n, row.p))
         if not found:
             return Finding(NOT_TESTED, "these systems were not scored on it, or not by the same judge")
         worst = min(found, key=lambda one: ((CONTRADICTED, INCONCLUSIVE, SUPPORTED).index(one.verdict), one.lead))

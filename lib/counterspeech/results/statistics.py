@@ -86,7 +86,7 @@ def compare(
             rows.append((metric, system, other, *estimate, len(differences), p_ttest, p_paired))
     columns = ["metric", "system", "other", "difference", "low", "high", "n", "p_ttest", "p_paired"]
     table = pd.DataFrame(rows, columns=columns)
-    return table.assign(p_holm=_holm(table["p_paired"].to_numpy(dtype=float)))
+    return table.assign(p_holm=holm(table["p_paired"].to_numpy(dtype=float)))
 
 
 def compare_shares(shares: pd.DataFrame, system: str, n: int) -> pd.DataFrame:
@@ -103,7 +103,7 @@ def compare_shares(shares: pd.DataFrame, system: str, n: int) -> pd.DataFrame:
         p = test_proportions_2indep(*counts, method="agresti-caffo").pvalue
         rows.append((metric, system, other, shares.at[metric, system] - share, *bounds, n, p))
     table = pd.DataFrame(rows, columns=["metric", "system", "other", "difference", "low", "high", "n", "p"])
-    return table.assign(p_holm=_holm(table["p"].to_numpy(dtype=float)))
+    return table.assign(p_holm=holm(table["p"].to_numpy(dtype=float)))
 
 
 def significant(tests: pd.DataFrame) -> pd.Series:
@@ -182,7 +182,7 @@ def _t_test(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> float:
     return float(stats.ttest_ind_from_stats(a.mean(), a.std(ddof=1), len(a), b.mean(), b.std(ddof=1), len(b)).pvalue)
 
 
-def _holm(p_values: Floats) -> Floats:
+def holm(p_values: Floats) -> Floats:
     """Holm's correction over the tests that could be made. statsmodels' own collects all garbage at each call."""
     corrected, made = p_values.copy(), np.count_nonzero(~np.isnan(p_values))
     order = np.argsort(p_values)[:made]  # gaps sort last

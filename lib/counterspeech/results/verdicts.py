@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from counterspeech.errors import unknown
@@ -24,8 +25,17 @@ from counterspeech.results.claims import (
     read_claims,
     unconfounded,
 )
-from counterspeech.results.findings import CONTRADICTED, NOT_TESTED, REPEATS, SUPPORTED, Finding, Findings, confounded
-from counterspeech.results.statistics import ALPHA
+from counterspeech.results.findings import (
+    CONTRADICTED,
+    INCONCLUSIVE,
+    NOT_TESTED,
+    REPEATS,
+    SUPPORTED,
+    Finding,
+    Findings,
+    confounded,
+)
+from counterspeech.results.statistics import ALPHA, holm
 from counterspeech.results.store import CONTROL, METRICS, read_systems, role_of
 from counterspeech.results.tables import with_interval
 from counterspeech.settings import Settings
@@ -144,7 +154,19 @@ def _checked(claim: Claim, ours: Findings) -> Finding:
     return Finding(SUPPORTED if holds else CONTRADICTED, reason)
 
 
-def _row(claim: Claim, ours: Findings, confounds: Mapping[str, str]) -> dict[str, Any]:
+def _primary_p(claims: Sequence[Claim], ours: Findings) -> list[float | None]:
+    """Holm's correction over each paper's primary tests alone. One that was not run still counts among them."""
+    corrected: list[float | None] = [None] * len(claims)
+    for paper in {claim.paper for claim in claims}:
+        places = [place for place, claim in enumerate(claims) if claim.primary and claim.paper == paper]
+        tested = [claims[place] for place in places]
+        p_values = [ours.judge(claim.study, claim.system, claim.rivals, claim.metric).p for claim in tested]
+        for place, p in zip(places, holm(np.nan_to_num(p_values, nan=1)), strict=True):
+            corrected[place] = p
+    return corrected
+
+
+def _row(claim: Claim, ours: Findings, confounds: Mapping[str, str], corrected: float | None) -> dict[str, Any]:
     shown = {"the paper": claim.printed, "ours": "", "by": ITS_TABLES if claim.check in ON_ITS_TABLES else OUR_RUNS}
     if claim.untested:
         finding, shown = Finding(NOT_TESTED, claim.untested), shown | _untested(claim, ours)
@@ -152,14 +174,15 @@ def _row(claim: Claim, ours: Findings, confounds: Mapping[str, str]) -> dict[str
         finding = _checked(claim, ours)
     else:
         compared = claim.study, claim.system, claim.rivals, claim.metric
-        finding = ours.judge(*compared, effect=claim.effect, tie=claim.tie, seeds=claim.seeds)
+        finding = ours.judge(*compared, effect=claim.effect, tie=claim.tie, seeds=claim.seeds, corrected=corrected)
         finding = confounded(finding, [name for name in claim.confounds if name in confounds])
         shown |= {"ours": finding.figure, "model": ours.model(claim.study, claim.system) if claim.central else ""}
         if not math.isnan(claim.reported):
             shown["the paper"] = f"{claim.reported:+.3f}" + (" †" if claim.metric in OTHER_SCALE else "")
     shown["why"] = finding.reason + (f". Confounds: {', '.join(finding.confounds)}" if finding.confounds else "")
     shown["but"] = ", and ".join(confounds[name] for name in finding.confounds)
-    return asdict(claim) | asdict(finding) | shown | {"reported": claim.reported, "interval": finding.interval}
+    figures = {"reported": claim.reported, "interval": finding.interval, "detectable": finding.detectable}
+    return asdict(claim) | asdict(finding) | shown | figures
 
 
 def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
@@ -169,7 +192,8 @@ def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
     """
     confounds = confounds_of(settings).set_index("confound")["says"].to_dict()
     claims = [unconfounded(preferred(claim, ours), ours, confounds) for claim in read_claims()]
-    return pd.DataFrame([_row(claim, ours, confounds) for claim in claims])
+    corrected = _primary_p(claims, ours)
+    return pd.DataFrame([_row(claim, ours, confounds, p) for claim, p in zip(claims, corrected, strict=True)])
 
 
 def central_verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -201,7 +225,7 @@ def _refuse_misspelt(ours: Findings, study: str, systems: Sequence[str], metric:
 
 
 def _confounds_between(ours: Findings, settings: Settings, study: str, system: str, rival: str) -> list[str]:
-    """In words: those of the claims that compare these two systems or, if none does, any difference of model."""
+    """In words: those of the narrowest claim on these two systems or, with no claim, any difference of model."""
     says = confounds_of(settings).set_index("confound")["says"].to_dict()
     claims = [
         claim
@@ -209,7 +233,8 @@ def _confounds_between(ours: Findings, settings: Settings, study: str, system: s
         if claim.study == study and any({claim.system, other} == {system, rival} for other in claim.rivals)
     ]
     if claims:
-        return [says[name] for claim in claims for name in claim.confounds if name in says]
+        narrowest = min(claims, key=lambda claim: len(claim.rivals))
+        return [says[name] for name in narrowest.confounds if name in says]
     models = [ours.model(study, name) for name in (system, rival) if role_of(name, study) != CONTROL]
     return [f"{system} runs on {models[0]} and {rival} on {models[1]}"] if len(set(models) - {""}) == 2 else []
 
@@ -218,7 +243,7 @@ def try_claim(ours: Findings, settings: Settings, study: str, system: str, rival
     """The verdict, in a line, on a reader's own claim that `system` is better than `rival`."""
     _refuse_misspelt(ours, study, [system, rival], metric)
     finding = ours.judge(study, system, [rival], metric)
-    finding = confounded(finding, list(dict.fromkeys(_confounds_between(ours, settings, study, system, rival))))
+    finding = confounded(finding, _confounds_between(ours, settings, study, system, rival))
     but = f". But {', and '.join(finding.confounds)}" if finding.confounds else ""
     return f"{finding.verdict}: {finding.figure}; {finding.reason}{but}"
 
@@ -231,6 +256,8 @@ def _sentences(row: Mapping[str, Any]) -> str:
         rival = f", against its strongest rival, `{row['rival']}`" if len(row["rivals"]) != 1 else ""
         parts.append(f"On {row['n']} test cases{model}, our lead is {row['interval']}{rival}")
     parts.append(row["reason"][0].upper() + row["reason"][1:])
+    if row["verdict"] == INCONCLUSIVE and not math.isnan(row["detectable"]):
+        parts.append(f"This test could have detected a lead of about {row['detectable']:.2f}")
     if row["but"]:
         parts.append(f"But {row['but']}")
     return ". ".join(parts) + "."

@@ -19,6 +19,7 @@ class Prompted:
     model: str  # a model, or the setting that names one
     way: str = "greedy"
     shots: str = "zero"
+    as_raucg: bool = False  # it writes as RAUCG does, with its length and no ban, and not by `baselines.generation`
     served: bool = False  # it is behind `baselines.chat.endpoint`
     listed_in: tuple[str, ...] = ()  # the settings that brought it into the run
 
@@ -39,7 +40,7 @@ CHATS = [Prompted("hippro", f"chat-{shots}", "baselines.chat.model", shots=shots
 CAUSAL_PREFIX = Tuned("hippro", "prefix-causal", "baselines.prefix_causal")
 BASELINES: list[Baseline] = [
     *(
-        Prompted("raucg", f"{family}-{way}", f"baselines.{family}_model", way=way)
+        Prompted("raucg", f"{family}-{way}", f"baselines.{family}_model", way=way, as_raucg=family == "gpt2")
         for way in WAYS
         for family in ("gpt2", "t0")
     ),

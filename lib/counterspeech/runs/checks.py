@@ -21,7 +21,7 @@ KINDS |= dict.fromkeys(("gpt2", "llama", "mistral", "smollm3"), CAUSAL)
 # The first pattern that a setting's name matches gives the kinds of model that it may name.
 ROLES = {
     r"^hippro\.(large_)?model": (T5,),
-    r"^(raucg|reverse|instruct)\.|(fitness|failures)_model": (CAUSAL,),
+    r"^(raucg|search|reverse|instruct)\.|(fitness|failures)_model": (CAUSAL,),
     r"^baselines\.": (CAUSAL, T5, SEQ2SEQ),
     r"(likelihood|names)_model": (ENCODER,),
     "": (ENCODER, CAUSAL),

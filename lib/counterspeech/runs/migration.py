@@ -6,7 +6,7 @@ first laid out beside the old ones, so a kill at any point loses nothing.
 
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from counterspeech.files import DATA, digest, read_json, sha256, write_json
-from counterspeech.runs.stages import LABELS, RECORD
+from counterspeech.runs.stages import LABELS, RECORD, STAGES, covers
 
 Record = dict[str, Any]
 Place = tuple[str, str]  # a stage's name and key
@@ -39,10 +39,14 @@ JUDGES = {
     "judge-grammar": {"gruen"},
     "judge-sound": {"sound", "specific"},
 }
+GONE = ("langevin.tuned", "langevin.vocabulary", "langevin.refresh", "retrieval.topic_share", "retrieval.shortlist")
+# The stages that read other settings now.
+REREAD = r"index|evidence|speed|scaling|replies/raucg/(raucg-search|raucg-large|writer-\w+|gpt2-(greedy|beam|top.))"
 NAMING_SYSTEMS = ("results/*.csv", "results/raucg/*", "replies/raucg/*", "tables/*", "baselines/*", "ratings/*/key.csv")
 
 
 def _setting(name: str) -> str:
+    name = name.replace("raucg.examples", "search.examples")
     name = re.sub(r"^exact\.(?=(gamma|tau|top_k|margin)\b)", "energy.", name)
     return re.sub(r"^exact\.", "langevin.", name)
 
@@ -53,9 +57,12 @@ def _system(name: str) -> str:
 
 def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `exact` take the place of the beam rewrite's."""
-    gone = ("langevin.tuned", "langevin.vocabulary", "langevin.refresh")
     in_order = sorted(old, key=lambda name: name.startswith("exact."))
-    new = {_setting(name): old[name] for name in in_order if name not in gone}
+    new = {_setting(name): old[name] for name in in_order if name not in GONE}
+    if "raucg.model" in old:  # the sampler and the beam search had one writer
+        new["search.model"] = old["raucg.model"]
+    if "retrieval.topic_share" in old:
+        new |= {"retrieval.hostile_only": False, "retrieval.min_sta": 0.0}
     for name, changed in {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting}.items():
         if name in new:
             new[name] = list(dict.fromkeys(map(changed, new[name])))
@@ -77,18 +84,31 @@ def _retired(old: Record, reads: tuple[str, ...] = (), needs: tuple[str, ...] = 
     return old | {"name": name, "version": version, "settings": settings, "inputs": inputs, "stage": stage}
 
 
-def _upgraded(old: Record) -> Record:
-    """The record under today's name and settings. Its inputs are still the old ones."""
+def _reading(old: Record, reads: Sequence[str], saved: Mapping[str, Any]) -> Record:
+    """The record with just the settings under `reads`. One that it did not read before has the folder's value."""
+    newly_read = {name: saved[name] for name in ("search.model", "langevin.length") if name in saved}
+    settings = {name: value for name, value in (newly_read | _settings(old["settings"])).items() if covers(reads, name)}
+    return old | {"settings": settings, "stage": old["stage"] | {"reads": list(reads)}}
+
+
+def _upgraded(old: Record, saved: Mapping[str, Any]) -> Record:
+    """The record under today's name and settings, given the manifest's. Its inputs are still the old ones."""
     name, settings = old["name"], old["settings"]
     if name.startswith("replies/") and "langevin.tuned" in settings:
         return _retired(old, needs=("evidence",))
     if name == "replies/hippro/grounded":
         return _retired(old, reads=("data", "hippro.test_rows"))
     if name.startswith("replies/") and "exact.length" in settings:
-        stage = old["stage"] | {"reads": list(map(_setting, old["stage"]["reads"]))}
-        return old | {"name": _system(name), "settings": _settings(settings), "stage": stage}
+        reads = [_setting(read) for read in old["stage"]["reads"] if read != "raucg"]
+        return _reading(old, [*reads, "raucg.model", "raucg.prompt"], saved) | {"name": _system(name)}
     if name == "replies/raucg/raucg-large" and old["version"] == int(digest(list(FACTS.values())), 16):
-        return old | {"version": 1, "sources": FACTS}
+        old = old | {"version": 1, "sources": FACTS}
+    if re.fullmatch(REREAD, name):
+        return _reading(old, STAGES[name].reads, saved)
+    if name.startswith("knowledge/"):  # it is searched by meaning alone
+        return _reading(old, ("knowledge", "retrieval.encoder"), saved) | {
+            "inputs": {"screen": old["inputs"]["screen"]}
+        }
     if name in ("judge-sroc", "judge-toxicity", "judge-grammar"):
         return old | {"version": 2, "stage": old["stage"] | {"version": 2}}
     if name.startswith("scores/") and (metrics := settings.get("run.metrics")):
@@ -100,7 +120,8 @@ def _upgraded(old: Record) -> Record:
 class _Stages:
     """The folder's stages, finished or begun, and where each belongs now."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, saved: Mapping[str, Any]) -> None:
+        self.saved = saved
         self.paths, self.old, self.new = dict[Place, Path](), dict[Place, Record](), dict[Place, Record]()
         for path in (folder / "stages").rglob(RECORD):
             with suppress(ValueError, KeyError, TypeError):  # a damaged stage is made again
@@ -113,7 +134,7 @@ class _Stages:
         if old not in self.old:  # shipped weights, or a stage that was deleted
             return old[0], SHIPPED.get(old[1], old[1])
         if old not in self.new:
-            record = _upgraded(self.old[old])
+            record = _upgraded(self.old[old], self.saved)
             inputs = dict(map(self.place, record["inputs"].items()))
             name = record["name"]
             if name.startswith("scores/"):
@@ -125,14 +146,33 @@ class _Stages:
         return self.new[old]["name"], self.new[old]["key"]
 
 
+def _completed_index(index: Path, old: Record, folder: Path) -> dict[str, str]:
+    """Give an index its own copy of the debates, and stance vectors with no meaning joined on. Returns the hashes."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file, save_file
+
+    hashes = dict.fromkeys(("posts.json", "comments.json", "sentences.json"), "")  # one that is lost counts as damage
+    with suppress(OSError, SafetensorError):
+        for name in hashes:
+            source = folder / "stages" / "repository" / old["inputs"]["repository"] / name
+            hashes[name] = sha256(Path(shutil.copy(source, index)))
+        vectors = load_file(path := index / "vectors.safetensors")
+        stance_width = vectors["posts"].shape[1] - vectors["comments"].shape[1]
+        save_file(vectors | {"posts": vectors["posts"][:, :stance_width].copy()}, path)
+        hashes[path.name] = sha256(path)
+    return hashes
+
+
 def _lay_out(folder: Path, manifest: Record, out: Path) -> list[Path]:
     """Write each new or changed file under `out`. Returns the files and folders that they replace."""
-    stages, settings = _Stages(folder), manifest.get("settings", {})
+    stages = _Stages(folder, _settings(settings := manifest.get("settings", {})))
     moved = {old: new for old in stages.old if (new := stages.place(old)) != old}
     # Of several sets of retired replies, a run shows the one written last. That is to be the manifest's own.
     for old in sorted(moved, key=lambda old: all(settings.get(k) == v for k, v in stages.old[old]["settings"].items())):
         target = out.joinpath("stages", *moved[old]).with_suffix(stages.paths[old].suffix)
         shutil.copytree(stages.paths[old], target, dirs_exist_ok=True)
+        if old[0] == "index" and not target.suffix:
+            stages.new[old]["files"] |= _completed_index(target, stages.old[old], folder)
         write_json(target / RECORD, stages.new[old])
     replaced = [stages.paths[old] for old in moved]
     if not (manifest or moved):

@@ -22,7 +22,7 @@ WORKING_COPIES = "COUNTERSPEECH_NOTEBOOKS"  # names a folder of notebooks that s
 ALL = "all"  # for `--only`: every notebook of the run's studies, even where `run.systems` names a few systems
 NONE = "none"  # for `--systems`: make none, so that the main tables show only the scores that are there
 ONLY_FOR = {"raucg": ("02", "03", "04", "05", SPEED), "hippro": ("06", "07", SPEED)}
-DEMONSTRATED = {"05": ("guide", "screen")}  # what a notebook's demonstrations load, whichever systems it makes
+DEMONSTRATED = {"05": ("guide",)}  # what a notebook's demonstrations load, whichever systems it makes
 SHIPPED, DONE, TO_COPY, TO_DO = "shipped", "done", "to copy", "to do"
 
 

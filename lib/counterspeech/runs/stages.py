@@ -110,6 +110,9 @@ def _declared(baseline: Baseline) -> list[Stage]:
     named = listed or (() if own_model(baseline) else (model,))
     prompt = ("raucg.prompt", *ways) if study == "raucg" else (*_ASKING, *_EXAMPLES[baseline.shots])
     replies = _baseline(study, name, model, (*named, *prompt))
+    if baseline.as_raucg:
+        sizes = ("raucg.posts", "langevin.length", "baselines.generation.batch_size")
+        replies = replace(replies, reads=("seed", "data", *sizes, *named, *prompt))
     return [replace(replies, version=version, if_set=() if baseline.shots == "zero" else rows)]
 
 
@@ -141,14 +144,15 @@ def added_stage(
     return Stage(f"replies/{study}/{system}", "10", reads, needs, version, together=True, in_cell=True)
 
 
-def _solver(system: str, reads: tuple[str, ...], needs: tuple[str, ...], slow: bool = False) -> Stage:
-    name = f"replies/raucg/{file_name(system)}"
-    return Stage(name, "05", reads, needs, together=True, model="raucg.model", slow=slow)
+def _search(system: str, reads: tuple[str, ...], needs: tuple[str, ...]) -> Stage:
+    reads = ("raucg.prompt", "raucg.posts", "search", *reads)
+    return Stage(f"replies/raucg/{system}", "08", reads, needs, together=True, model="search.model")
 
 
 def _sampler(system: str, *sizes: str, slow: bool = False) -> Stage:
     own = (f"langevin.{name}" for name in ("step_size", "length", "chains", "batch_size", *sizes))
-    return _solver(system, ("seed", "raucg", "energy", *own), ("evidence", "guide", "reverse"), slow)
+    name, reads = f"replies/raucg/{file_name(system)}", ("seed", "raucg.model", "raucg.prompt", "energy", *own)
+    return Stage(name, "05", reads, ("evidence", "guide", "reverse"), together=True, model="raucg.model", slow=slow)
 
 
 def _hippro() -> Iterator[Stage]:
@@ -204,7 +208,7 @@ STAGES = {
         _trained("screen", "01", ("screen",)),
         Stage("repository", "01", ("data", "knowledge"), ("screen",)),
         _trained("stance", "02", ("stance",)),
-        Stage("index", "03", ("retrieval.encoder", "retrieval.topic_share"), ("repository", "stance")),
+        Stage("index", "03", ("retrieval.encoder", "retrieval.hostile_only"), ("repository", "stance")),
         Stage("evidence", "03", ("data", "retrieval", "raucg.prompt", "raucg.posts"), ("index",), together=True),
         Stage(
             "hit-rate",
@@ -216,19 +220,15 @@ STAGES = {
         _trained("guide", "04", ("guide",)),
         _trained("reverse", "05", ("reverse",), ("repository",)),
         _sampler("raucg-langevin", "steps", "posts"),
-        _solver("raucg-search", ("raucg", "search"), ("evidence", "guide", "screen")),
+        _search("raucg-search", ("raucg.batch_size",), ("evidence", "guide", "screen")),
         replace(
-            _solver(
-                "raucg-large",
-                ("data", "raucg.prompt", "raucg.examples", "raucg.posts", "search", "large"),
-                ("guide", "screen"),
-                slow=True,
-            ),
+            _search("raucg-large", ("data", "large"), ("guide", "screen")),
             model="large.model",
+            slow=True,
             sources=FACTS,
         ),
-        _solver("writer-plain", ("data", "raucg", "search"), ("screen",)),
-        _solver("writer-evidence", ("raucg", "search"), ("evidence", "guide", "screen")),
+        _search("writer-plain", ("data", "raucg.batch_size"), ("screen",)),
+        _search("writer-evidence", ("raucg.batch_size",), ("evidence", "guide", "screen")),
         *_hippro(),
         _trained("selector", "07", ("hippro.selector",)),
         Stage(

@@ -32,14 +32,14 @@ def _trial(comments: int, posts: Sequence[str], stance_folder: Path, plan: Retri
     import faiss  # noqa: F401 (so that importing it is not measured)
 
     encoder = SentenceEncoder(plan.encoder)
-    stance = StanceEncoder.load(stance_folder).keep_topic(encoder, plan.topic_share)
+    stance = StanceEncoder.load(stance_folder)
     wide, narrow = stance.embed(["refugees"], posts[:1]).shape[1], encoder.embed(posts[:1]).shape[1]
     process, rng = psutil.Process(), np.random.default_rng(0)
     before, started = process.memory_info().rss, time.perf_counter()
     repository = build_repository(
         synthetic_debates(comments), lambda texts: np.zeros(len(texts)), (), max_harm=1, min_words=1, max_words=99
     )
-    shapes = {"posts": (len(repository.posts), wide), "comments": (comments, narrow), "evidence": (comments, narrow)}
+    shapes = {"posts": (len(repository.posts), wide), "comments": (comments, narrow)}
     vectors = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
     retriever = Retriever(repository, vectors, stance, encoder, plan)
     build, grown, waits = time.perf_counter() - started, process.memory_info().rss - before, []

@@ -1,0 +1,17 @@
+"""Sets blind labels of RAUCG and its rival beside the judges': `python benchmarks/sampler_readings.py`."""
+
+import pandas as pd
+
+from counterspeech.files import LABELLED, RESULTS
+from counterspeech.results.statistics import compare, counted
+from counterspeech.results.store import read_results
+
+labels = pd.read_csv(LABELLED / "sampler.csv", dtype={"item": str})
+labels = labels.assign(opposes=labels["fault"] != "sides").rename(columns={"sound": "read as sound"})
+scores = counted(read_results(RESULTS, "raucg")[0])[["system", "item", "post", "sound", "sroc"]]
+both = labels.merge(scores, on=["system", "item"], validate="one_to_one")
+columns = ["read as sound", "sound", "opposes", "sroc"]
+both[columns] = both[columns].astype(float)
+print(both.groupby("system")[columns].mean().round(2), end="\n\n")
+print(compare(both, columns, against="gpt2-topk")[["metric", "difference", "low", "high", "n"]].round(2), end="\n\n")
+print(pd.crosstab(both["system"], both["fault"]))
