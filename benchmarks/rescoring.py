@@ -5,8 +5,9 @@ distinct reply is read once. The LLM judge's columns are `llm_columns.py`'s.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -37,15 +38,24 @@ def published_rows(folder: Path, corpora: Corpora) -> pd.DataFrame:
     return pd.concat(tables, names=["key", "id"])
 
 
+def _columns(folder: Path, about: Mapping[str, Any], metrics: Sequence[str]) -> list[str]:
+    """Those of the metrics that the row of `systems.csv` has, or that are newer than it."""
+    scores = read_scores(folder, about["study"], about["system"])
+    return [name for name in metrics if name in scores or not all(map(about.get, DECLARED[name].parts))]
+
+
 def rescore(folder: Path, rows: pd.DataFrame, scorer: Scorer, metrics: Sequence[str]) -> None:
-    """Replace the outdated scores of `metrics`, which share one measure. A gap stays a gap."""
+    """Replace the outdated scores of `metrics`, which share one measure. A gap stays a gap.
+
+    A row from before the metric was declared gets its column.
+    """
     present, declared = provenance.parts_of(scorer.run), DECLARED[metrics[0]]
     outdated = [
         about
         for about in read_systems(folder).to_dict("records")
         if about["precision"] != precision_name() or provenance.marks(about, declared.name, present)
     ]
-    keys = {about["key"] for about in outdated if declared.name in read_scores(folder, about["study"], about["system"])}
+    keys = {about["key"] for about in outdated if _columns(folder, about, metrics)}
     if not keys:
         return
     columns = dict.fromkeys(["hate_speech", "reply", *(name for metric in metrics for name in DECLARED[metric].reads)])
@@ -56,8 +66,9 @@ def rescore(folder: Path, rows: pd.DataFrame, scorer: Scorer, metrics: Sequence[
     for about in outdated:
         study, system = about["study"], about["system"]
         scores = read_scores(folder, study, system)
-        for metric in scores.filter(metrics):
-            scores[metric] = scores["item"].map(found.loc[about["key"], metric]).where(scores[metric].notna())
+        for metric in _columns(folder, about, metrics):
+            new = scores["item"].map(found.loc[about["key"], metric])
+            scores[metric] = new.where(scores[metric].notna()) if metric in scores else new
         write_csv(scores, folder / study / f"{file_name(system)}.csv")
         systems.loc[(study, system), list(declared.parts)] = [present[part] for part in declared.parts]
     write_csv(systems.reset_index(), folder / "systems.csv")

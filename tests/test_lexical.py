@@ -10,7 +10,7 @@ from nltk.translate.meteor_score import meteor_score
 from rouge_score.rouge_scorer import RougeScorer
 from wordfreq import word_frequency
 
-from counterspeech.evaluation.lexical import distinct2, echo, meteor, relevance, retention, rouge, self_bleu
+from counterspeech.evaluation.lexical import distinct2, echo, meteor, novelty, relevance, retention, rouge, self_bleu
 from counterspeech.evaluation.wordnet import wordnet
 
 REPLIES = ["Migrants paid more taxes than they've claimed in 2020.", "No.", "Women are running well_known firms!"]
@@ -121,3 +121,9 @@ def test_self_bleu_is_worst_for_constant_and_empty_replies():
     assert self_bleu(["No."] * 3) == self_bleu(["", " "]) == 1
     assert self_bleu(["some words", ""]) == 0.5
     assert math.isnan(self_bleu(["only one"]))
+
+
+def test_novelty_is_the_distance_to_the_nearest_training_reply():
+    training = ["Refugees pay taxes.", "All people are equal, all of them.", ""]
+    replies = ["refugees PAY taxes!", "Refugees pay rent and taxes", "People pay.", "Nothing alike", " "]
+    assert novelty(replies, training) == pytest.approx([0, 1 - 3 / 5, 1 - 1 / 4, 1, 0])

@@ -130,6 +130,17 @@ def test_rescoring_replaces_the_scores_of_other_judges_and_keeps_the_rest(tmp_pa
     assert set(read_systems(tmp_path)["judge-toxicity"]) == {present["judge-toxicity"]}
 
 
+def test_rescoring_gives_an_older_row_the_column_of_a_newer_metric(tmp_path):
+    scorer = Scorer(Run("demo", tmp_path / "run"))
+    about = parts_of(scorer.run) | {"study": "raucg", "system": "old", "key": "o", "precision": "fp32", "corpus": ""}
+    write_results(tmp_path, {("raucg", "old"): pd.DataFrame({"item": [*"ab"], "post": "p"})}, [about])
+    texts = [scorer.corpora.counter_pairs("train")["reference"].iloc[0], "Xylophone."]
+    replies = pd.DataFrame({"hate_speech": "A post.", "reply": texts}, index=[*"ab"])
+    rescore(tmp_path, pd.concat({"o": replies}, names=["key", "id"]), scorer, ["novelty"])
+    assert read_scores(tmp_path, "raucg", "old")["novelty"].tolist() == [0, 1]
+    assert read_systems(tmp_path)["corpus"].tolist() == ["the sample corpora"]
+
+
 def test_no_committed_reply_holds_a_text_or_a_passage_of_the_corpora(real):
     passages, paths = corpus_passages(real), list(RESULTS.rglob("*.gz"))
     texts = {text for path in paths for text in pd.read_json(path, lines=True)["reply"]}

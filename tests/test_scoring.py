@@ -341,3 +341,12 @@ def test_the_main_tables_follow_from_the_committed_scores_alone(study, system, c
 def test_the_empty_reply_does_not_set_the_shading_of_the_controls():
     means = pd.DataFrame({"bertscore": [0.9, 0.85, 0.8, 0], "toxicity": [0.1, 0.5, 0.2, 1]}, [*"abc", "empty"])
     assert trust.goodness(means).round(6).to_numpy().tolist() == [[1, 1], [0.5, 0], [0, 0.75], [0, 0]]
+
+
+def test_novelty_counts_a_training_reply_as_a_copy_and_a_test_reply_as_new(tmp_path):
+    scorer = Scorer(Run("demo", tmp_path))
+    replies = [scorer.corpora.counter_pairs(split)["reference"].iloc[0] for split in ("train", "test")]
+    table = pd.DataFrame({"hate_speech": POST, "reply": replies})
+    copied, new = scorer.scores(table, ["novelty"])["novelty"]
+    assert copied == 0
+    assert new > 0.3

@@ -1,4 +1,4 @@
-"""Metrics that count words: overlap with the references, the post or the evidence, and variety among replies."""
+"""Metrics that count words: overlap with the references, the post, the evidence or the corpus, and variety."""
 
 import math
 import re
@@ -157,6 +157,27 @@ def retention(replies: Sequence[str], evidence: Sequence[str]) -> np.ndarray:
         return sum(shares) / len(shares) if shares else math.nan
 
     return _by_row(score, replies, evidence)
+
+
+def novelty(replies: Sequence[str], training: Sequence[str]) -> np.ndarray:
+    """1 minus the Jaccard overlap of a reply's words with those of the nearest training reply. An empty one scores 0.
+
+    The overlap is the number of distinct words in both texts, over the number in either.
+    """
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(analyzer=_words, binary=True)
+    known = counter.fit_transform(training)
+    known_sizes, by_word = known.getnnz(axis=1), known.T.tocsr()
+
+    def score(reply: str) -> float:
+        if not (words := set(_words(reply))):
+            return 0
+        rows = [counter.vocabulary_[word] for word in words if word in counter.vocabulary_]
+        both = by_word[rows].getnnz(axis=0)
+        return 1 - (both / (len(words) + known_sizes - both)).max()
+
+    return np.array([score(reply) for reply in replies], dtype=float)
 
 
 def distinct2(replies: Sequence[str]) -> float:

@@ -27,7 +27,7 @@ class Metric(NamedTuple):  # a tuple, so that `runs.code_hash` follows `measure`
     definition: str  # for a methods section, with any departure from the usual one. `[@key]` cites references.bib
     reads: tuple[str, ...] = ()  # the columns that it needs beside the reply
     judge: str = ""  # the classifier that the stage `judge-<judge>` trains
-    models: tuple[str, ...] = ()  # its other models, by their names in `provenance.parts_of`
+    models: tuple[str, ...] = ()  # its other models or data, by their names in `provenance.parts_of`
     studies: Mapping[str, int] = {}  # study -> its place among the columns of the main table
     leads: Mapping[str, int] = {}  # study -> its place among the few columns that are shown first
     in_brief: str = ""  # what the report says of it, where it leads
@@ -55,6 +55,7 @@ class Rows:
     judge: Callable[..., pd.DataFrame]  # its judge's probability of each label, for texts and perhaps their posts
     labels: Callable[[], LabelSets]  # the strategies, emotions and targets that the run's judge knows
     ask_llm: Callable[..., pd.DataFrame]  # `llm_judge.judge_replies`, with the run's endpoint
+    training_replies: Callable[[], list[str]]  # those of the run's corpora
 
     @property
     def replies(self) -> list[str]:
@@ -301,6 +302,15 @@ _DECLARATIONS = [
         reads=("evidence",),
         studies={"raucg": 11},
     ),
+    Metric(
+        "novelty",
+        "Novelty",
+        measure=lambda rows: lexical.novelty(rows.replies, rows.training_replies()),
+        definition="1 minus the Jaccard overlap of the reply's words with those of the nearest training reply "
+        "[@wang2018sentigan]",
+        models=("corpus",),
+        studies={"raucg": 15, "hippro": 15},
+    ),
     _rating("persuasiveness", "Persuasiveness", studies={"raucg": 2}),
     _rating("factuality", "Factuality", studies={"raucg": 3}),
     _rating("informativeness", "Informativeness", studies={"raucg": 4}),
@@ -327,6 +337,7 @@ OF_A_SYSTEM = [name for name in DECLARED if DECLARED[name].of_a_system]
 LOWER_IS_BETTER = [name for name in DECLARED if DECLARED[name].lower_is_better]
 PROBABILITIES = [name for name in DECLARED if DECLARED[name].kind == "probability"]
 BY_AN_LLM = [name for name in DECLARED if "llm" in DECLARED[name].models]
+WITHOUT_CORPORA = [name for name in OF_A_REPLY if "corpus" not in DECLARED[name].models]  # they need no download of one
 
 
 def named(metrics: Sequence[str]) -> list[str]:

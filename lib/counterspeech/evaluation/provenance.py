@@ -1,6 +1,6 @@
 """What measured each score. Scores from two judges are on two scales, so they are marked, and never tested as one.
 
-A *part* is a judge or another model behind a metric, and has a column in `systems.csv`.
+A *part* is a judge, another model or the corpus behind a metric, and has a column in `systems.csv`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,6 +35,7 @@ def parts_of(run: Run) -> dict[str, str]:
         "bertscore": f"{models.bertscore_model} layer {models.bertscore_layer}",
         "cosim": models.cosim_model,
         "likelihood": models.likelihood_model,
+        "corpus": run.corpus_name,
         "llm": judging_model(llm.endpoint, llm.model) if llm.endpoint else "",
     }
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from counterspeech.data.corpora import Corpora
 from counterspeech.data.downloads import cache_folder
 from counterspeech.data.labels import LabelSets, standard, unknown_labels
 from counterspeech.data.tables import name_columns, read_table, set_aside
@@ -19,7 +20,7 @@ from counterspeech.data.text import text_key
 from counterspeech.errors import UserError
 from counterspeech.evaluation import inputs, provenance
 from counterspeech.evaluation.llm_judge import judge_replies
-from counterspeech.evaluation.metrics import BY_AN_LLM, DECLARED, OF_A_REPLY, OF_A_SYSTEM, Rows, named
+from counterspeech.evaluation.metrics import BY_AN_LLM, DECLARED, OF_A_REPLY, OF_A_SYSTEM, WITHOUT_CORPORA, Rows, named
 from counterspeech.evaluation.resuming import Batches
 from counterspeech.models import skipping
 from counterspeech.models.adapters import describe_adapter
@@ -43,6 +44,7 @@ class Scorer:
 
     def __init__(self, run: Run, llm_cache: Path | None = None) -> None:
         self.run, self.llm_cache = run, llm_cache or run.folder / "llm-cache"
+        self.corpora = Corpora(**dict(run.settings.data))
         self._loaded, self._cut = cache(afresh), Counter[tuple[str, int]]()
         self.batches = Batches(cache_folder() / "scoring")
 
@@ -60,7 +62,7 @@ class Scorer:
         return cls(Run("cpu", cache_folder(), llm | {"run.pretrained": True}), cache_folder() / "llm-cache")
 
     def choose(
-        self, table: pd.DataFrame, metrics: Sequence[str] | None = None, among: Collection[str] = OF_A_REPLY
+        self, table: pd.DataFrame, metrics: Sequence[str] | None = None, among: Collection[str] = WITHOUT_CORPORA
     ) -> list[str]:
         """The metrics that are asked for, or all `among` whose inputs are there. A note names any that is not run."""
 
@@ -114,6 +116,9 @@ class Scorer:
         """The strategies, emotions and targets that the judge knows."""
         return describe_adapter(self.run.need("judge-attributes", quiet=True))["labels"]
 
+    def _training_replies(self) -> list[str]:
+        return self.corpora.counter_pairs("train")["reference"].tolist()
+
     def judges(self, metrics: Sequence[str]) -> dict[str, Path]:
         """The folders of the trained judges behind these metrics."""
         names = [DECLARED[metric].judge for metric in metrics if DECLARED[metric].judge]
@@ -141,7 +146,8 @@ class Scorer:
         """The scores of metrics that share a `measure`, from one call of it."""
         settings, first = self.run.settings, metrics[0]
         ask_llm = partial(judge_replies, cache=self.llm_cache, load=self._loaded, **dict(settings.llm))
-        rows = Rows(table, metrics, settings.metrics, self._loaded, partial(self._judged, first), self._labels, ask_llm)
+        means = self._loaded, partial(self._judged, first), self._labels, ask_llm, self._training_replies
+        rows = Rows(table, metrics, settings.metrics, *means)
         scores = DECLARED[first].measure(rows)
         return {name: np.asarray(scores[name] if isinstance(scores, pd.DataFrame) else scores) for name in metrics}
 
@@ -233,9 +239,10 @@ def score(
 ) -> pd.DataFrame:
     """Score a table, or a file, with the columns `hate_speech` and `reply`; return it with a column for each metric.
 
-    `metrics` defaults to every one whose inputs are there. `columns` picks other columns, as `{"reply": "output"}`
-    does. The judges are the shipped ones, or those of the run in `workdir`. Texts leave this machine only if
-    `endpoint` and `endpoint_model` name an LLM judge. For `distinct2` and `self_bleu`, a row has its system's value.
+    `metrics` defaults to every one whose inputs are there, but `novelty`. `columns` picks other columns, as
+    `{"reply": "output"}` does. The judges are the shipped ones, or those of the run in `workdir`. Texts leave this
+    machine only if `endpoint` and `endpoint_model` name an LLM judge. For `distinct2` and `self_bleu`, a row has its
+    system's value.
     """
     scorer, table = Scorer.open(workdir, endpoint, endpoint_model), read_replies(replies, columns)
     with scorer.batches:

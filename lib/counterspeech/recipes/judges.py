@@ -10,7 +10,7 @@ from counterspeech.data.readings import QUESTIONS
 from counterspeech.evaluation import trust
 from counterspeech.evaluation.judges import LABELS, STRICTNESS, judge_examples, recipe
 from counterspeech.evaluation.llm_judge import LLM_METRICS
-from counterspeech.evaluation.metrics import OF_A_REPLY, soundness
+from counterspeech.evaluation.metrics import WITHOUT_CORPORA, soundness
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import write_frame
 from counterspeech.models.classifier import Classifier, train_classifier
@@ -53,13 +53,13 @@ def check_sroc(run: Run, out: Path) -> None:
 
 
 def score_controls(run: Run, out: Path) -> None:
-    """The run's metrics, but for the LLM judge's, on a human reply and the controls."""
+    """The run's metrics, but for `novelty` and the LLM judge's, on a human reply and the controls."""
     corpora, scorer = corpora_of(run), Scorer(run)
     posts = trust.control_posts(corpora, run.settings.metrics.control_posts)
     controls = trust.control_replies(posts, corpora.asides("test"), CONSTANT, run.settings.seed)
     # With the human reply as the evidence, retention shows how much of it each control keeps.
     controls["evidence"] = controls["id"].map(posts.set_index("id")["reply"])
-    every = set(OF_A_REPLY) - set(LLM_METRICS)
+    every = set(WITHOUT_CORPORA) - set(LLM_METRICS)
     scores = scorer.scores(controls, scorer.choose(controls, among=every & set(run.settings.run.metrics) or every))
     write_frame(out / FOUND, controls[["system", "reply"]].join(scores))
 

@@ -14,7 +14,7 @@ from counterspeech.data.tables import set_aside
 from counterspeech.data.text import text_key
 from counterspeech.errors import UserError, unknown
 from counterspeech.evaluation import provenance
-from counterspeech.evaluation.metrics import OF_A_SYSTEM
+from counterspeech.evaluation.metrics import OF_A_REPLY, OF_A_SYSTEM, WITHOUT_CORPORA
 from counterspeech.evaluation.scoring import COLUMN_OPTION, Scorer, read_replies
 from counterspeech.models.generation import System, answers_of
 from counterspeech.results import citing
@@ -219,7 +219,7 @@ def run_benchmark(
 ) -> Benchmark:
     """Score what `read_answers` gave. `name` stands for the system of any row that names none."""
     folder = results_of(None if against == PUBLISHED else Path(against))
-    found_study, split, asked = find_posts(rows["id"], corpora_of(against))
+    found_study, split, asked = find_posts(rows["id"], corpora := corpora_of(against))
     if study not in ("", found_study):
         raise UserError(f"These replies answer the posts of {found_study}, not of {study}.")
     theirs, rivals = read_rivals(folder, found_study if split == "test" else "")
@@ -240,7 +240,7 @@ def run_benchmark(
     else:
         notes.append(f"There are no rivals: {against} has no scores on the {split} posts of {found_study}.")
 
-    chosen, whole = choose_columns(rows, metrics, scorer)
+    chosen, whole = choose_columns(rows, metrics, scorer, OF_A_REPLY if scorer.corpora == corpora else WITHOUT_CORPORA)
     present = provenance.parts_of(scorer.run)
     chosen = [metric for metric in METRICS[found_study] if metric in chosen] if metrics is None else chosen
     scored = scorer.add_scores(rows, chosen, verbatim=True)

@@ -10,7 +10,7 @@ from counterspeech.data.text import fold, text_key
 from counterspeech.errors import UserError
 from counterspeech.evaluation import provenance
 from counterspeech.evaluation.inputs import count_empty
-from counterspeech.evaluation.metrics import LOWER_IS_BETTER, OF_A_SYSTEM, named
+from counterspeech.evaluation.metrics import LOWER_IS_BETTER, OF_A_SYSTEM, WITHOUT_CORPORA, named
 from counterspeech.evaluation.scoring import Scorer, system_scores
 from counterspeech.results.citing import methods_of
 from counterspeech.results.leaderboard import Leaderboard
@@ -20,10 +20,12 @@ from counterspeech.results.tables import comparison_table, grid, with_interval
 ALL_PAIRS_UP_TO = 6
 
 
-def choose_columns(table: pd.DataFrame, names: Sequence[str] | None, scorer: Scorer) -> tuple[list[str], list[str]]:
-    """Of the metrics named, or of all: those that score a reply, and those that score a system."""
+def choose_columns(
+    table: pd.DataFrame, names: Sequence[str] | None, scorer: Scorer, among: Sequence[str] = WITHOUT_CORPORA
+) -> tuple[list[str], list[str]]:
+    """Of the metrics named, or else of `among`: those that score a reply, and those that score a system."""
     if names is None:
-        return scorer.choose(table), list(OF_A_SYSTEM)
+        return scorer.choose(table, among=among), list(OF_A_SYSTEM)
     return scorer.choose(table, names), [metric for metric in OF_A_SYSTEM if metric in named(names)]
 
 

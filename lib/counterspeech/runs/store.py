@@ -163,6 +163,12 @@ class Run:
         changed = any(not name.startswith(("run", "ablations.arms")) for name in self.overrides)  # these only choose
         return f"{Path(self.profile).stem} profile" + (", settings changed" if changed else "")
 
+    @property
+    def corpus_name(self) -> str:
+        """The corpora, with the start of the hash of any file of the user's."""
+        files = [f"the file {self._values[name][:8]}" for name in ("data.file", "data.test_file") if self._values[name]]
+        return " and ".join([f"the {self.settings.data.source} corpora", *files])
+
     @cached_property
     def _values(self) -> dict[str, Any]:
         return manifest.fingerprints(self.settings)
