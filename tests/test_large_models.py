@@ -172,4 +172,4 @@ def test_a_dry_run_counts_the_papers_langevin_steps_and_lists_every_arm(tmp_path
     assert re.search(r"arm no-fluency: to do \(.*gpt2-xl\), 60,000 Langevin steps", said)
     assert len(re.findall(r"(?m)^  replies/.*Langevin steps", said)) == 1 + 8 + 5 + 5  # constraints, retrieval, unseen
     arms = chosen_arms(Run("paper", tmp_path, {"data.source": "sample"}))
-    assert set(re.findall(r"of the arm (\S+): ", said)) == {arm.name for arm in arms}
+    assert set(re.findall(r"of the arm (\S+): ", said)) == {arm.name for arm in arms} - {"ssf"}  # it is `all-three`

@@ -275,3 +275,14 @@ def test_no_claim_goes_untested_for_a_misspelt_name(tmp_path):
             assert {(claim.study, name) for name in (claim.system, *claim.rivals)} <= known, claim
             assert claim.metric in METRICS[claim.study.split("-")[0]], claim
         assert not (claim.paper_system or claim.paper_rivals) or not math.isnan(claim.reported), claim
+
+
+def test_a_central_claim_takes_the_mean_of_the_methods_seeds_and_not_its_one_shipped_run(tmp_path):
+    rivals = {"gps": (0.2, 0), "dialogpt-ft": (0.5, 0), "coarl": (0.4, 0)}
+    says = "More often than three earlier trained systems"
+    alone, _ = verdict_on(says, findings(tmp_path, "hippro", "sc", hippro=(0.9, 0.05), **rivals), "paper")
+    assert alone["lead"] == pytest.approx(0.4)
+    for means, verdict in (((0.7, 0.8, 0.9), "supported"), ((0.45, 0.9, 0.9), "inconclusive")):
+        seeds = {f"base-orpo{seed}": (mean, 0.05) for seed, mean in zip(("", "-seed1", "-seed2"), means, strict=True)}
+        pooled, _ = verdict_on(says, findings(tmp_path, "hippro-matched-base", "sc", **seeds), "paper")
+        assert (pooled["lead"], pooled["verdict"]) == (pytest.approx(np.mean(means) - 0.5), verdict)

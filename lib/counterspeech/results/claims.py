@@ -93,14 +93,23 @@ def read_claims() -> list[Claim]:
 
 
 def preferred(claim: Claim, ours: Findings) -> Claim:
-    """A paper's claim, moved to our fairest test of it, if the results have that."""
+    """A paper's claim, moved to arms that were trained under several seeds, if the results have those.
+
+    Where the rivals have no such arms, a central claim still takes the mean of the method's.
+    """
     study, arms, seeds = (_file()["matched"][part] for part in ("study", "arms", "seeds"))
-    if claim.study and claim.rivals and {claim.system, *claim.rivals} <= set(arms):
-        system, *rivals = matched = [arms[name] for name in (claim.system, *claim.rivals)]
-        if all(ours.ran(study, name + seed) for name in matched for seed in seeds):
-            claim = replace(claim, paper_system=claim.paper_system or claim.system)
-            claim = replace(claim, paper_rivals=claim.paper_rivals or claim.rivals)
-            return replace(claim, study=study, system=system, rivals=rivals, seeds=seeds)
+
+    def repeated(name: str) -> bool:
+        return name in arms and all(ours.ran(study, arms[name] + seed) for seed in seeds)
+
+    if not (claim.study and claim.rivals and repeated(claim.system)):
+        return claim
+    moved = replace(claim, system=arms[claim.system], seeds=seeds, paper_system=claim.paper_system or claim.system)
+    moved = replace(moved, paper_rivals=claim.paper_rivals or claim.rivals)
+    if all(map(repeated, claim.rivals)):
+        return replace(moved, study=study, rivals=[arms[name] for name in claim.rivals])
+    if claim.central and arms.keys().isdisjoint(claim.rivals):
+        return replace(moved, study=f"{study}+{claim.study}")
     return claim
 
 

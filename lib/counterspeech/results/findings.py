@@ -98,7 +98,7 @@ def confounded(finding: Finding, confounds: Sequence[str]) -> Finding:
 class Findings:
     """A folder of results. Our systems are compared only with each other: same test rows, same judges.
 
-    A `study` such as `hippro-rules+hippro` joins two that have the same test rows.
+    A `study` such as `hippro-rules+hippro` joins two that have the same test rows: the system's, and its rivals'.
     """
 
     def __init__(self, folder: Path, resamples: int = 2000) -> None:
@@ -158,18 +158,18 @@ class Findings:
         tests = compare(scores, measured(scores, study), pairs=pairs, resamples=self.resamples)
         return tests.rename(columns={"p_paired": "p"})
 
-    def _leads(self, study: str, system: str, rivals: Sequence[str], metric: str) -> pd.DataFrame:
+    def _leads(self, study: str, system: str, rivals: Sequence[str], metric: str, seeded: bool) -> pd.DataFrame:
         """The tests of `system` against each rival that was scored by the same judge, with `lead` and its bounds.
 
         Where all of them have several seeds, targets or ways of decoding, those are pooled: `flat` covers `flat-seed1`,
-        `gpt2-ft` covers `gpt2-ft:women`, and `t0` covers `t0-beam`.
+        `gpt2-ft` covers `gpt2-ft:women`, and `t0` covers `t0-beam`. A `seeded` system is pooled in any case.
         """
         if study in HIT_RATES:
             names = pd.Series(self.table(study).columns if self.has(study) else [], dtype=str)
         else:
             names = self.scores(study)["system"].drop_duplicates().astype(str)
         roots = names.str.replace(REPEATS, "", regex=True)
-        pooled = {system, *rivals} <= set(roots[roots != names])
+        pooled = seeded or {system, *rivals} <= set(roots[roots != names])
         present, each = set(roots if pooled else names), []
         for rival in (rival for rival in rivals or sorted(present - {system}) if {system, rival} <= present):
             first, second = (rival, system) if rival in REFERENCES and system not in REFERENCES else (system, rival)
@@ -201,7 +201,7 @@ class Findings:
         A primary test brings its own `corrected` p-value. Any other is corrected for all the tests of its study.
         """
         found = []
-        for row in self._leads(study, system, rivals, metric).itertuples():
+        for row in self._leads(study, system, rivals, metric, bool(seeds)).itertuples():
             is_significant = row.significant if corrected is None else corrected < ALPHA
             verdict = decide(row.lead, row.low, row.high, is_significant, effect, row.room)
             verdict = decide_tie(row.lead, row.low, is_significant, tie) if tie else verdict
@@ -212,9 +212,10 @@ class Findings:
         if worst.verdict == SUPPORTED and len(found) < len(rivals):
             return replace(worst, verdict=NOT_TESTED, reason=f"only {len(found)} of the {len(rivals)} rivals were run")
         sign = -1 if metric in LOWER_IS_BETTER else 1
+        opponents = [worst.rival if "+" in study else worst.rival + seed for seed in seeds]
         by_seed = [
-            sign * (self.level(study, system + seed, metric) - self.level(study, worst.rival + seed, metric))
-            for seed in seeds
+            sign * (self.level(study, system + seed, metric) - self.level(study, opponent, metric))
+            for seed, opponent in zip(seeds, opponents, strict=True)
         ]
         if any(map(math.isnan, by_seed)):
             return Finding(NOT_TESTED, "not every seed was run")

@@ -191,7 +191,7 @@ def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
     `settings` are those that made the results. They decide which confounds there are.
     """
     confounds = confounds_of(settings).set_index("confound")["says"].to_dict()
-    claims = [unconfounded(preferred(claim, ours), ours, confounds) for claim in read_claims()]
+    claims = [preferred(unconfounded(claim, ours, confounds), ours) for claim in read_claims()]
     corrected = _primary_p(claims, ours)
     return pd.DataFrame([_row(claim, ours, confounds, p) for claim, p in zip(claims, corrected, strict=True)])
 
