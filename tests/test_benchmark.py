@@ -342,7 +342,7 @@ def test_the_legend_says_where_a_mean_is_over_fewer_replies(board):
     gappy = replace(board, scores=board.scores.assign(meteor=board.scores["meteor"].mask(board.scores.index < 13)))
     assert "fewer replies than n. The fewest: meteor 7." in gappy.legend
     assert gappy.numbers()["meteor_marks"][0] == "over 7 of 20 replies"
-    assert (board.latex().count(r"\textbf{1.000}"), gappy.latex().count(r"\textbf{1.000}")) == (10, 9)
+    assert (board.latex().count(r"\textbf{1.000}"), gappy.latex().count(r"\textbf{1.000}")) == (11, 10)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -213,7 +213,7 @@ def test_knowledge_is_screened_indexed_once_and_credited(drafter, tmp_path, monk
     assert opened(table).summary == "2 of 3 sentences are usable (harmful: 1)"
     with pytest.raises(UserError, match=r"no usable sentence \(too short or long: 1"):
         opened(pd.DataFrame({"text": ["Too short."]}))
-    monkeypatch.setattr(knowledge, "embed_repository", None)
+    monkeypatch.setattr(knowledge, "screened", None)
     again = opened(table)
     assert again.find(POST) == [{"text": FACT, "source": "https://example.org/a/b"}]
     assert again.find("Women cannot lead a firm.") == [{"text": texts[1], "source": "your table"}]

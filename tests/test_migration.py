@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
+from counterspeech.ablations.arms import chosen_arms
 from counterspeech.cli import main
 from counterspeech.files import read_json, write_json
 from counterspeech.models.generation import read_rows
@@ -55,6 +56,13 @@ def test_an_index_gets_its_debates_and_keeps_only_the_stance_part_of_its_vectors
     assert load_vectors(run.need("index"))["posts"].tolist() == [[1, 2, 3]]
     assert Repository.load(run.need("index")).sentences.equals(Repository.load(run.need("repository")).sentences)
     assert run.settings.search.model == run.settings.raucg.model == "distilbert/distilgpt2"
+
+
+def test_arms_that_were_renamed_can_still_be_planned(old):
+    saved = read_json(old / "manifest.json")
+    saved["settings"]["ablations.arms"] = ["strict-stance", "raucg-search:women"]
+    write_json(old / "manifest.json", saved)
+    assert [arm.name for arm in chosen_arms(Run.saved(old))] == ["ssf", "raucg-langevin:women"]
 
 
 def test_a_system_that_is_gone_keeps_its_replies_and_scores(old):

@@ -84,7 +84,7 @@ def test_the_notebooks_make_each_stage_by_the_recipe_of_the_arms_and_of_a_rehear
     cells = [cell for path in planning.notebooks().values() for cell in nbformat.read(path, 4).cells]
     calls = " ".join(cell.source for cell in cells if re.search(r"run\.make\(|found_by\(", cell.source))
     for build in Maker(every_arm(run := Run("demo", tmp_path))[0].within(run)).builders.values():
-        assert re.search(rf"(recipes|hippro|judges)\.{build.func.__name__}\b", calls)
+        assert re.search(rf"(recipes|raucg|hippro|judges)\.{build.func.__name__}\b", calls)
 
 
 @pytest.mark.parametrize(("package", "last"), [(raucg, 16), (hippro, 6)])
@@ -146,9 +146,21 @@ def test_notebook_11_never_takes_published_scores_for_an_arm_that_was_asked_for(
     space |= {"results": tmp_path}
     space |= {"published": False, "Maker": lambda _: SimpleNamespace(make=made.append), "score_system": lambda *_: None}
     exec(loop.partition("if not published:")[0], space)
-    assert made == ["replies/raucg/raucg-search"]
+    assert made == ["replies/raucg/raucg-langevin"]
     assert "no-fitness" not in {name for _, name in space["scores"]}
     assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) > 0
+
+
+def test_notebook_11_gives_a_lone_arm_the_main_row_to_be_compared_with(tmp_path):
+    cells = nbformat.read(planning.notebooks()["11"], 4).cells
+    opening, loop = (next(cell.source for cell in cells if words in cell.source) for words in ("start(", "Maker("))
+    run, space = Run("cpu", tmp_path, {"ablations.arms": ["no-evidence"], "run.pretrained": True}), {}
+    exec(opening.rpartition("parameters =")[0], space)
+    space |= {"run": run, "arms": space["chosen_arms"](run), "results": tmp_path, "published": False}
+    space |= {"corpora_of": lambda _: recipes.corpora_of(Run("demo")), "score_system": lambda *_: (pd.DataFrame(), {})}
+    space["Maker"] = lambda _: SimpleNamespace(make=str)
+    exec(loop.partition("if not published:")[0], space)
+    assert {name for study, name in space["scores"] if study.startswith("raucg")} == {"no-evidence", "all-three"}
 
 
 def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, monkeypatch):

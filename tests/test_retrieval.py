@@ -142,6 +142,7 @@ def test_too_many_neighbours_come_once_each_and_scale_changes_no_ranking():
         rows, cosines = Index(vectors * np.float32(scale)).nearest(np.float32([3, 0]), 10)
         assert rows.tolist() == [0, 1, 2]
         assert cosines == pytest.approx([1, math.sqrt(0.5), 0], abs=1e-6)
+    assert Index(vectors).nearest(np.float32([3, 0]), 0)[0].tolist() == []
 
 
 def test_the_target_is_predicted_with_or_without_its_name(encoder):

@@ -74,4 +74,4 @@ def test_the_paragraph_gives_every_metrics_model_revision_and_departures(tmp_pat
     assert re.search(r"SROC is [^.]*\(weights [0-9a-f]{16} on \S+ at revision 01234567\)", text)
     assert "Persuasiveness, Factuality and Informativeness are" in text
     assert r"prompt (a\_b\%)." in tables.paragraph_latex(text)
-    assert citing.bibtex(text).count("\n@") + 1 == len(set(re.findall(r"\[@\w+\]", text))) == 7
+    assert citing.bibtex(text).count("\n@") + 1 == len(set(re.findall(r"\[@\w+\]", text))) == 8

@@ -59,7 +59,7 @@ class Index:
 
     def nearest(self, query: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of up to `k` neighbours, and their cosines. faiss would pad a larger `k` with -1."""
-        if not self.index.ntotal:
+        if not (k and self.index.ntotal):
             return np.zeros(0, int), np.zeros(0)
         cosines, rows = self.index.search(self._unit(query)[None], min(k, self.index.ntotal))
         return rows[0], cosines[0]

@@ -21,7 +21,7 @@ from counterspeech.results.store import paper_figures
 GAP, NOT_RUN = "–", "not run"
 SCREEN_WIDTH = 8  # the columns that fit a laptop's screen
 LINE_BREAK = "\N{LINE SEPARATOR}"
-PAGE_WIDTH = 8  # the metrics that fit across a page
+PAGE_WIDTH = 9  # the metrics that fit across a page
 REPEATED = 3  # the columns that each block repeats: system, model and n
 _SPELLINGS = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

@@ -55,6 +55,10 @@ def _system(name: str) -> str:
     return name.replace("raucg-exact", "raucg-langevin")
 
 
+def _arm(name: str) -> str:
+    return name.replace("raucg-search:", "raucg-langevin:").replace("strict-stance", "ssf")
+
+
 def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `exact` take the place of the beam rewrite's."""
     in_order = sorted(old, key=lambda name: name.startswith("exact."))
@@ -63,7 +67,8 @@ def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
         new["search.model"] = old["raucg.model"]
     if "retrieval.topic_share" in old:
         new |= {"retrieval.hostile_only": False, "retrieval.min_sta": 0.0}
-    for name, changed in {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting}.items():
+    lists = {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting, "ablations.arms": _arm}
+    for name, changed in lists.items():
         if name in new:
             new[name] = list(dict.fromkeys(map(changed, new[name])))
     return new
