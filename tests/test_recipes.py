@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from counterspeech import hippro, raucg
-from counterspeech.ablations.arms import every_arm
+from counterspeech.ablations import making
+from counterspeech.ablations.arms import chosen_arms, every_arm
 from counterspeech.ablations.making import Maker
 from counterspeech.baselines import prompts, writer
 from counterspeech.errors import UserError
@@ -136,31 +137,17 @@ def test_notebook_14_judges_a_runs_own_results(tmp_path):
     assert "claims (cpu profile)" not in shown
 
 
-def test_notebook_11_never_takes_published_scores_for_an_arm_that_was_asked_for(tmp_path, capsys):
-    cells = nbformat.read(planning.notebooks()["11"], 4).cells
-    opening, loop = (next(cell.source for cell in cells if words in cell.source) for words in ("start(", "Maker("))
-    made, space = [], {"profile": "cpu", "workdir": tmp_path, "overrides": {"ablations.arms": ["no-fitness"]}}
-    exec(opening.rpartition("parameters =")[0], space)
-    run = Run("cpu", tmp_path, space["overrides"])
-    space |= {"run": run, "arms": space["chosen_arms"](run), "corpora_of": lambda _: recipes.corpora_of(Run("demo"))}
-    space |= {"results": tmp_path}
-    space |= {"published": False, "Maker": lambda _: SimpleNamespace(make=made.append), "score_system": lambda *_: None}
-    exec(loop.partition("if not published:")[0], space)
-    assert made == ["replies/raucg/raucg-langevin"]
-    assert "no-fitness" not in {name for _, name in space["scores"]}
-    assert capsys.readouterr().out.count("published scores stand in") == len(space["scores"]) > 0
-
-
-def test_notebook_11_gives_a_lone_arm_the_main_row_to_be_compared_with(tmp_path):
-    cells = nbformat.read(planning.notebooks()["11"], 4).cells
-    opening, loop = (next(cell.source for cell in cells if words in cell.source) for words in ("start(", "Maker("))
-    run, space = Run("cpu", tmp_path, {"ablations.arms": ["no-evidence"], "run.pretrained": True}), {}
-    exec(opening.rpartition("parameters =")[0], space)
-    space |= {"run": run, "arms": space["chosen_arms"](run), "results": tmp_path, "published": False}
-    space |= {"corpora_of": lambda _: recipes.corpora_of(Run("demo")), "score_system": lambda *_: (pd.DataFrame(), {})}
-    space["Maker"] = lambda _: SimpleNamespace(make=str)
-    exec(loop.partition("if not published:")[0], space)
-    assert {name for study, name in space["scores"] if study.startswith("raucg")} == {"no-evidence", "all-three"}
+def test_an_arm_that_is_asked_for_is_made_and_the_published_rows_stand_in_for_the_rest(tmp_path, monkeypatch, capsys):
+    made, run = [], Run("cpu", tmp_path, {"ablations.arms": ["no-evidence", "no-bans"], "run.pretrained": True})
+    monkeypatch.setattr(making, "Maker", lambda _: SimpleNamespace(make=made.append))
+    monkeypatch.setattr(making, "score_system", lambda *_: "new")
+    monkeypatch.setattr(making, "corpora_of", lambda _: recipes.corpora_of(Run("demo")))
+    rows = {name: row for (_, name), row in making.score_arms(run, chosen_arms(run)).items()}
+    assert made == ["replies/raucg/raucg-langevin", "replies/hippro/hippro"]
+    assert (rows.pop("no-evidence"), rows.pop("no-bans")) == ("new", "new")
+    assert rows["all-three"][1]["system"] == "raucg-langevin"  # without it, `no-evidence` would have no rival
+    assert "ssf" not in rows
+    assert capsys.readouterr().out.count("published scores stand in") == len(rows)
 
 
 def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, monkeypatch):
