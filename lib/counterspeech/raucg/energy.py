@@ -4,8 +4,8 @@ A soft reply ỹ is a (chain, position, token) tensor of logits. Every f is a re
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from string import punctuation
 from typing import Any, NamedTuple
 
@@ -123,6 +123,12 @@ def paper_terms() -> tuple[Term, ...]:
 TERMS = paper_terms()  # the one list, which every sampler reads
 
 
+def english_stop_words() -> Container[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS)
+
+
 @dataclass
 class Models:
     """The three frozen models behind the energy. All read ỹ, so the other two are given the writer's tokens."""
@@ -130,6 +136,7 @@ class Models:
     writer: LanguageModel
     backward: Any
     guide: Classifier
+    stop_words: Container[str] = field(default_factory=english_stop_words)  # those of the writer's language
 
     def __post_init__(self) -> None:
         words = self.writer.tokenizer
@@ -140,13 +147,11 @@ class Models:
             self.guide.body.set_attn_implementation("eager")
 
 
-def main_words(writer: LanguageModel, sentence: str) -> list[int]:
+def main_words(models: Models, sentence: str) -> list[int]:
     """The tokens of the sentence's first word, and of those that are no stop words."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
     words = [word.strip(f"{punctuation}‘’“”") for word in sentence.split()]
-    kept = [*words[:1], *(word for word in words if word and word.lower() not in ENGLISH_STOP_WORDS)]
-    return [token for word in kept for token in writer.tokens(f" {word}")]
+    kept = [*words[:1], *(word for word in words if word and word.lower() not in models.stop_words)]
+    return [token for word in kept for token in models.writer.tokens(f" {word}")]
 
 
 class Energy:
@@ -168,7 +173,7 @@ class Energy:
         evidence = [writer.sentence_tokens(sentence) for _, sentence in pairs]
         words = torch.zeros(len(pairs), writer.model.config.vocab_size, dtype=torch.bool)
         for row, (_, sentence) in enumerate(pairs):
-            words[row, main_words(writer, sentence)] = True
+            words[row, main_words(models, sentence)] = True
         rows = [torch.tensor(tokens, dtype=torch.long) for tokens in evidence]
         self.evidence = pad_sequence(rows, batch_first=True, padding_value=-1).to(writer.model.device)
         self.words = words.to(writer.model.device)  # (chain, token): those of the evidence that the mask may allow

@@ -105,9 +105,8 @@ class HotLoops:
         writer = LanguageModel(self.stand_in(settings.raucg.model), settings.raucg.prompt)
         backward = load_model(self.stand_in(settings.reverse.model), "AutoModelForCausalLM")
         guide = Classifier(self.stand_in(settings.guide.model), LABELS, 1, settings.guide.max_tokens)
-        weights = settings.energy.model_copy(update={"margin": 1.0})  # the same work, with no list of stop words
-        brief = plan.model_copy(update={"steps": STEPS})
-        system = langevin_system(Models(writer, backward, guide.eval().requires_grad_(False)), weights, brief)
+        models = Models(writer, backward, guide.eval().requires_grad_(False), stop_words=())
+        system = langevin_system(models, settings.energy, plan.model_copy(update={"steps": STEPS}))
         knowledge = [{"text": f"{number} {REPLY[:25]}", "source": ""} for number in range(plan.chains)]
         seconds = _step_seconds(partial(system, _rows(plan.batch_size).assign(knowledge=[knowledge] * plan.batch_size)))
         chains = plan.batch_size * plan.chains

@@ -98,6 +98,7 @@ def validate(folder: Path, *, reuse: bool = False, tolerance: float | None = Non
                     tags.append(CHECKED)
             nbformat.write(notebook, fresh / file)
         options = ["--nbval-lax", "--nbval-current-env", f"--nbval-cell-timeout={7 * 24 * 3600}", "-x", "-q"]
+        options += ["-o", "verbosity_assertions=1"]  # or a difference is shown without the start of its line
         options += [
             "-p",
             "counterspeech.runs.kernels",
