@@ -27,6 +27,12 @@ LANGEVIN, HIPO = "replies/raucg/raucg-langevin", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
 HIPPRO, LENGTH = "replies/hippro/hippro", "hippro.generation.long_tokens"
 BANS = {"hippro.generation.no_repeat", "hippro.generation.no_echo"}
+COARL = {
+    "replies/hippro/coarl",
+    *(f"tuned/hippro/coarl{part}" for part in ("", "-explain", "-answer")),
+    "guide",
+    "screen",
+}
 # arm -> the arm that it is compared with, the settings in which they differ, and the stages that they do not share
 EXPECTED = {
     "fluency-only": ("all-three", {"energy.knowledge", "energy.counter"}, {LANGEVIN}),
@@ -61,6 +67,16 @@ EXPECTED = {
         }.items()
     },
     **{f"base-stacked-seed{n}": ("base-stacked", {"seed", "hippro.rate_seed"}, PREFIXES) for n in (1, 2)},
+    **{
+        f"primary-{way}{seed}": (f"primary-{other}{seed}", settings, stages)
+        for seed in ("", "-seed1", "-seed2")
+        for way, (other, settings, stages) in {
+            "orpo": ("stacked", set(), {"rejected", "prefix-orpo", HIPPRO}),
+            "control": ("orpo", {"hippro.epsilon"}, {"prefix-orpo", HIPPRO}),
+            "coarl": ("orpo", {"baselines.coarl.answer.epochs", "baselines.coarl.answer.checks"}, COARL),
+        }.items()
+    },
+    **{f"primary-stacked-seed{n}": ("primary-stacked", {"seed"}, PREFIXES) for n in (1, 2)},
     "small-stacked": ("base-stacked", {"hippro.model"}, PREFIXES),
     "large-stacked": ("base-stacked", {"hippro.model", "hippro.rate_factors"}, PREFIXES),
     "longer": ("usual-epochs", {"hippro.emotion.epochs", "hippro.emotion.checks"}, {"prefix-emotion", HIPO}),
@@ -124,6 +140,17 @@ def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tm
     sizes = {name: (own.train_rows, own.test_rows) for name, own in plans.items()}
     assert sizes == {"base-flat": (0, 0), **{f"large-{way}": (0, 5) for way in ("stacked", "flat", "orpo", "dpo")}}
     assert {name for name, own in plans.items() if len(own.rate_factors) == 3} == {"base-flat"}
+
+
+@pytest.mark.parametrize("profile", ["cpu", "paper"])
+def test_the_primary_arms_have_no_rule_of_length_and_one_model_and_budget(tmp_path, profile):
+    run = Run(profile, tmp_path, {"ablations.arms": ["hippro-primary"]})
+    plans = {arm.name: arm.within(run).settings for arm in chosen_arms(run)}
+    assert {(own.hippro.generation.long_tokens, own.hippro.preference_rows) for own in plans.values()} == {(0, 0)}
+    method, rival = plans["primary-orpo"].hippro, plans["primary-coarl"].baselines
+    passes = {"cpu": 3.5, "paper": 109}[profile]
+    assert method.strategy.epochs + method.emotion.epochs + method.orpo.epochs == passes == rival.coarl.answer.epochs
+    assert (rival.coarl.explain.model, rival.max_reply_tokens) == (method.model, method.max_reply_tokens)
 
 
 def signed(name, out):

@@ -99,6 +99,20 @@ def test_the_trainers_loss_is_equation_5_at_any_batch_size(exact, dev, tmp_path)
     assert trainer.compute_loss(exact, batch).item() == pytest.approx(sum(losses) / 3, rel=1e-4)
 
 
+def test_the_control_learns_from_the_chosen_replies_alone_unless_the_loss_is_the_users(stages, exact, tmp_path):
+    pairs = read_rows(stages / "rejected").groupby("split").head(2)
+    chosen = exact.collate(examples(exact, pairs.query("split == 'train'")))
+    wanted = exact(**{name: ids.to(device()) for name, ids in chosen.items()})["loss"].item()
+    losses = []
+    for loss in (None, lambda chosen, rejected, _: rejected - chosen):
+        trainer = preference_trainer(exact, pairs, 0.0, PLAN, 0, tmp_path, loss)
+        (batch,) = trainer.get_train_dataloader()
+        losses.append(trainer.compute_loss(exact.train(), batch).item())
+    exact.eval()
+    assert losses[0] == pytest.approx(wanted, rel=1e-4)
+    assert losses[1] > 0.1  # a model finds its own reply likelier than a person's
+
+
 def test_each_stage_trains_the_tables_that_it_should(stages):
     strategy, emotion, orpo = (load_file(stages / name / WEIGHTS) for name in ("strategy", "emotion", "orpo"))
     assert "gamma" not in strategy

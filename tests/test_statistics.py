@@ -170,3 +170,32 @@ def test_which_systems_are_compared():
     assert compare(table(a=[1]), ["m"]).shape == (0, 10)
     with pytest.raises(UserError, match=r"'d'.*a, b, c"):
         compare(scores, ["m"], against="d")
+
+
+def seeded(**systems):
+    """A score table from each system's scores under each of its seeds."""
+    parts = [table(**{name: own}).assign(seed=seed) for name, runs in systems.items() for seed, own in enumerate(runs)]
+    return pd.concat(parts)
+
+
+@pytest.mark.parametrize("rival", [[np.zeros(100)], [np.zeros(100)] * 3])
+def test_the_variance_between_seeds_is_added_to_that_between_posts(rival):
+    # Posts give a variance of .01 / 99, and the seeds' .1, .2 and .3 give .01 / 3. Satterthwaite's degrees are 2.123.
+    wobble = np.resize([0.1, -0.1], 100)
+    [row] = compare(seeded(a=[lead + wobble for lead in (0.1, 0.2, 0.3)], b=rival), ["m"], "b").itertuples()
+    error = (0.01 / 99 + 0.01 / 3) ** 0.5
+    half = stats.t.isf(0.025, 2.123) * error
+    assert (row.low, row.difference, row.high) == pytest.approx((0.2 - half, 0.2, 0.2 + half), abs=0.002)
+    assert row.p_paired == pytest.approx(2 * stats.t.sf(0.2 / error, 2.123), rel=0.02)
+
+
+def test_the_luck_of_training_seldom_passes_for_a_lead():
+    random, found = np.random.default_rng(0), []
+    for _ in range(100):
+        runs = {name: random.normal(size=(3, 1), scale=0.3) + random.normal(size=(3, 60)) for name in "ab"}
+        scores = seeded(**runs)
+        found.append(
+            [compare(own, ["m"], resamples=200).at[0, "p_paired"] for own in (scores, scores.drop(columns="seed"))]
+        )
+    with_seeds, without = (np.array(found) < 0.05).mean(0)
+    assert with_seeds <= 0.1 < 0.3 < without

@@ -7,11 +7,13 @@ import torch
 from conftest import PROFILE
 from counterspeech.baselines import prompts
 from counterspeech.baselines.systems import Baselines
+from counterspeech.baselines.writer import Writer
 from counterspeech.data.corpora import Corpora
 from counterspeech.errors import Diverged, UserError
 from counterspeech.models.generation import read_rows
 from counterspeech.models.prefixes import Prefixed
 from counterspeech.recipes import baselines, hippro, wordings
+from counterspeech.recipes.by_stage import recipe_of
 from counterspeech.recipes.rates import TRIALS
 from counterspeech.runs.store import Run
 from counterspeech.settings import load_settings
@@ -118,3 +120,18 @@ def test_a_prompted_baseline_need_not_run_on(tmp_path):
         return Baselines(run, Corpora("sample")).system("hippro", "flan-zero")(post)
 
     assert reply(False, 56) == reply(True, 0) != reply(True, 56)
+
+
+@pytest.mark.parametrize("stage", ["tuned/hippro/dialogpt-ft", "tuned/hippro/coarl-answer"])
+def test_a_tuned_baseline_learns_replies_of_the_length_that_is_set(tmp_path, monkeypatch, stage):
+    lengths = []
+
+    def note(writer, collate, train, *_):
+        lengths.extend(len(row["labels"]) for row in train)
+
+    monkeypatch.setattr("counterspeech.baselines.tuning.train_module", note)
+    monkeypatch.setattr(Writer, "load", lambda _: Writer("google/flan-t5-small"))
+    run = Run(PROFILE, tmp_path, {"baselines.max_reply_tokens": 5, "baselines.rate_factors": []})
+    monkeypatch.setattr(run, "need", lambda _: tmp_path)
+    recipe_of(run, stage)(tmp_path)
+    assert max(lengths) == 5

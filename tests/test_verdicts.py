@@ -29,6 +29,7 @@ from counterspeech.runs.store import Run
 from counterspeech.settings import load_settings
 
 POSTS = [f"p{number}" for number in range(100)]
+COARL, SEEDS = "More often than CoARL, an earlier way to train the same model", ("", "-seed1", "-seed2")
 WOBBLE = np.resize([1.0, -1.0], 100)  # mean 0, so a lead with a wobble of w has a standard error of about w / 10
 
 
@@ -94,11 +95,10 @@ def test_what_was_not_run_is_not_tested(tmp_path):
 
 @pytest.mark.parametrize(("profile", "verdict"), [("cpu", "confounded"), ("paper", "supported")])
 def test_a_lead_is_confounded_unless_the_run_has_the_paper_s_settings(tmp_path, profile, verdict):
-    rivals = {name: (0.5, 0) for name in ("gps", "dialogpt-ft", "coarl")}
-    ours = findings(tmp_path, "hippro", "sc", hippro=(0.8, 0.1), **rivals)
-    row, verdicts = verdict_on("More often than three earlier trained systems", ours, profile)
-    assert (row["verdict"], row["the paper"]) == (verdict, "+0.215")  # .929 less DialoGPT's .714
-    said = f"**{verdict}**. The paper's lead is +0.215. On 100 test cases with `small`, our lead is +0.300 [+0.28"
+    ours = findings(tmp_path, "hippro", "sc", hippro=(0.8, 0.1), coarl=(0.5, 0))
+    row, verdicts = verdict_on(COARL, ours, profile)
+    assert (row["verdict"], row["the paper"]) == (verdict, "+0.549")  # .929 less .380
+    said = f"**{verdict}**. The paper's lead is +0.549. On 100 test cases with `small`, our lead is +0.300 [+0.28"
     assert said in in_sentences(verdicts, "HiPPrO")
 
 
@@ -164,7 +164,7 @@ def test_a_primary_test_is_corrected_for_its_papers_five_and_not_for_its_table(t
 def test_each_primary_test_names_two_systems_and_one_metric():
     primary = [claim for claim in read_claims() if claim.primary]
     assert {len(claim.rivals) for claim in primary} == {1}
-    assert primary == [claim for claim in read_claims() if claim.central and claim.paper == "RAUCG"]
+    assert primary == [claim for claim in read_claims() if claim.central]
 
 
 def test_less_toxicity_is_a_lead_whichever_system_the_table_is_built_on(tmp_path):
@@ -208,19 +208,23 @@ def test_the_claim_that_a_rival_gains_nothing(tmp_path, system, tie, verdict):
     assert ours.judge("raucg", system, ["method"], "sroc", tie=tie).verdict == verdict
 
 
-@pytest.mark.parametrize(("level", "verdict"), [(0.55, "supported"), (0.45, "inconclusive")])
-def test_a_lead_must_hold_on_every_seed(tmp_path, level, verdict):
-    arms = {"a": (0.9, 0.1), "a-seed1": (level, 0.1), "b": (0.5, 0), "b-seed1": (0.5, 0)}
-    ours = findings(tmp_path, "raucg", "sroc", **arms)
-    assert ours.judge("raucg", "a", ["b"], "sroc", seeds=["", "-seed1"]).verdict == verdict
-    assert ours.judge("raucg", "a", ["b"], "sroc", seeds=["", "-seed2"]).verdict == "not tested"
+def under_seeds(name, *means, wobble=0.05):
+    return {name + seed: (mean, wobble) for seed, mean in zip(SEEDS, means, strict=True)}
 
 
-def test_one_seed_that_reaches_the_paper_s_lead_stops_a_contradiction(tmp_path):
-    arms = {"a": (0.6, 0.05), "a-seed1": (0.4, 0.05), "b": (0.5, 0), "b-seed1": (0.5, 0)}
-    ours = findings(tmp_path, "hippro-prefixes", "sc", **arms)
-    found = [ours.judge("hippro-prefixes", "a", ["b"], "sc", effect=e, seeds=["", "-seed1"]) for e in (0.05, 0.2)]
-    assert [one.verdict for one in found] == ["inconclusive", "contradicted"]
+@pytest.mark.parametrize(
+    ("means", "effect", "verdict"),
+    [
+        ((0.6, 0.61, 0.59), math.nan, "supported"),
+        ((0.9, 0.55, 0.55), math.nan, "inconclusive"),  # ahead under every seed, but by too different amounts
+        ((0.5, 0.51, 0.49), 0.05, "contradicted"),
+        ((0.5, 0.6, 0.4), 0.05, "inconclusive"),
+    ],
+)
+def test_a_verdict_allows_for_the_spread_of_the_seeds(tmp_path, means, effect, verdict):
+    ours = findings(tmp_path, "raucg", "sroc", **under_seeds("a", *means), **under_seeds("b", 0.5, 0.5, 0.5, wobble=0))
+    assert ours.judge("raucg", "a", ["b"], "sroc", effect=effect, seeds=SEEDS).verdict == verdict
+    assert ours.judge("raucg", "a", ["b"], "sroc", seeds=["", "-seed3"]).verdict == "not tested"
 
 
 def test_shares_get_agresti_and_caffo_s_interval():
@@ -277,12 +281,17 @@ def test_no_claim_goes_untested_for_a_misspelt_name(tmp_path):
         assert not (claim.paper_system or claim.paper_rivals) or not math.isnan(claim.reported), claim
 
 
-def test_a_central_claim_takes_the_mean_of_the_methods_seeds_and_not_its_one_shipped_run(tmp_path):
-    rivals = {"gps": (0.2, 0), "dialogpt-ft": (0.5, 0), "coarl": (0.4, 0)}
-    says = "More often than three earlier trained systems"
-    alone, _ = verdict_on(says, findings(tmp_path, "hippro", "sc", hippro=(0.9, 0.05), **rivals), "paper")
-    assert alone["lead"] == pytest.approx(0.4)
-    for means, verdict in (((0.7, 0.8, 0.9), "supported"), ((0.45, 0.9, 0.9), "inconclusive")):
-        seeds = {f"base-orpo{seed}": (mean, 0.05) for seed, mean in zip(("", "-seed1", "-seed2"), means, strict=True)}
-        pooled, _ = verdict_on(says, findings(tmp_path, "hippro-matched-base", "sc", **seeds), "paper")
-        assert (pooled["lead"], pooled["verdict"]) == (pytest.approx(np.mean(means) - 0.5), verdict)
+def test_a_central_claim_takes_the_fairest_arms_that_were_run(tmp_path):
+    def found(study, **systems):
+        _, verdicts = verdict_on(COARL, findings(tmp_path, study, "sc", **systems))
+        rows = verdicts.query("primary and paper == 'HiPPrO' and metric == 'sc'").head(2)
+        return list(zip(rows["lead"].round(3), rows["verdict"], strict=True))
+
+    main = {"hippro": (0.9, 0.05), "flan-retrieval": (0.3, 0), "coarl": (0.4, 0)}
+    assert found("hippro", **main) == [(0.6, "confounded"), (0.5, "confounded")]
+    forced = under_seeds("base-orpo", 0.79, 0.8, 0.81)
+    assert found("hippro-matched-base", **forced) == [(0.5, "confounded"), (0.4, "confounded")]
+    free = under_seeds("primary-orpo", 0.69, 0.7, 0.71)
+    assert found("hippro-primary", **free) == [(0.4, "supported"), (0.3, "confounded")]
+    equal = under_seeds("primary-coarl", 0.5, 0.5, 0.5, wobble=0)
+    assert found("hippro-primary", **free, **equal) == [(0.4, "supported"), (0.2, "supported")]

@@ -30,6 +30,7 @@ NEUTRAL = {
     "baselines.rate_factors": [],
     "baselines.wordings": 1,
     "baselines.dev_rows": 96,
+    "baselines.max_reply_tokens": 64,
     "baselines.gps.unjudged": False,
     "llm.max_tokens": 256,
     "judges.sroc.wider": 0.0,
@@ -342,6 +343,7 @@ class BaselineSettings(Section):
     generation: Generation
     ban_echo: bool
     force_length: bool = True
+    max_reply_tokens: Count
     rate_factors: list[Positive] = []
     wordings: Annotated[int, Field(ge=1, le=3)] = 1
     dev_rows: Limit = 96

@@ -1,5 +1,6 @@
 """Every ablation. An arm is a system and a change of settings."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +17,10 @@ RATE_FACTORS = [0.3, 1.0, 3.0]
 SEARCHED = ("small", "base")  # on large, a search for the rates would take a CPU three hours more
 LONGER = 4  # how many times as long the arm `longer` may train its emotion prefix
 _PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
+_COARL = ("tuned/hippro/coarl-explain", "tuned/hippro/coarl-answer", "tuned/hippro/coarl")
 # These studies take hours on the whole test set. They run only when named, and `smaller` must name them too.
 FULL_SIZE = {
+    "hippro-primary": (*_PREFIXES, *_COARL),
     "hippro-rules": (),
     "hippro-epochs": ("prefix-emotion",),
     **{f"hippro-matched-{size}": _PREFIXES for size in SIZES},
@@ -79,9 +82,30 @@ def _retrieval() -> dict[str, Mapping[str, Any]]:
     }
 
 
+def _seed(run: Run, repeat: int) -> dict[str, int]:
+    return {"seed": (run.settings.seed + repeat) % 2**32} if repeat else {}
+
+
+def _primary(run: Run) -> Iterator[Arm]:
+    """HiPPrO as its paper has it, and its rivals in the primary tests. CoARL gets as many passes over the data."""
+    values = run.settings.flat() | run.settings.ablations.changes("hippro-primary", shared=False)
+    common = {"hippro.generation.long_tokens": 0, "hippro.preference_rows": 0}
+    passes = sum(values[f"hippro.{stage}.epochs"] for stage in ("strategy", "emotion", "orpo"))
+    equal = {"explain.model": values["hippro.model"], "answer.epochs": passes, "answer.checks": math.ceil(2 * passes)}
+    ways: dict[str, tuple[str, Mapping[str, Any]]] = {
+        "stacked": ("hipo", {}),
+        "orpo": ("hippro", {}),
+        "control": ("hippro", {"hippro.epsilon": 0.0}),
+        "coarl": ("coarl", {f"baselines.coarl.{name}": value for name, value in equal.items()}),
+    }
+    for repeat, ending in enumerate(SEEDS):
+        for way, (system, own) in ways.items():
+            yield Arm("hippro-primary", f"primary-{way}{ending}", system, {**common, **own, **_seed(run, repeat)})
+
+
 def _trainings(run: Run, repeat: int) -> dict[str, tuple[str, str, Mapping[str, Any]]]:
     """The name, system and changes of each way to train the prefixes, under one of `SEEDS`."""
-    seed = {"seed": (run.settings.seed + repeat) % 2**32} if repeat else {}
+    seed = _seed(run, repeat)
     flat = {"hippro.hierarchy": False, "hippro.prefix_tokens": 2 * run.settings.hippro.prefix_tokens}
     ways = {"stacked": ("hipo", {}), "flat": ("hipo", flat), "orpo": ("hippro", {}), "dpo": ("hipo-dpo", {})}
     return {way: (way + SEEDS[repeat], system, own | seed) for way, (system, own) in ways.items()}
@@ -130,6 +154,7 @@ def every_arm(run: Run) -> list[Arm]:
         *(Arm("hippro-rules", name, "hippro", own) for name, own in _rules().items()),
         *(Arm("hippro-epochs", name, "hipo", own) for name, own in _epochs(run).items()),
         *_matched(run),
+        *_primary(run),
     ]
 
 

@@ -9,7 +9,7 @@ from counterspeech.ablations.arms import SEEDS, SIZES, Arm, every_arm
 from counterspeech.models.training import HISTORY
 from counterspeech.recipes.rates import TRIALS
 from counterspeech.results.claims import paper_table
-from counterspeech.results.findings import REPEATS
+from counterspeech.results.findings import pool
 from counterspeech.results.statistics import compare, summarise
 from counterspeech.results.store import read_results
 from counterspeech.runs.store import Run
@@ -26,8 +26,8 @@ def _ours(results: Path, size: str, metrics: Sequence[str], resamples: int) -> l
     if scores.empty or not (metrics := [metric for metric in metrics if metric in scores]):
         return []
     scores = scores.assign(system=scores["system"].str.removeprefix(f"{size}-"))
-    pooled = scores.assign(system=scores["system"].str.replace(REPEATS, "", regex=True))
-    parts = [summarise(pooled, metrics, resamples=resamples).rename(columns={"system": "line"}).assign(kind="score")]
+    levels = summarise(pool(scores), metrics, resamples=resamples)
+    parts = [levels.rename(columns={"system": "line"}).assign(kind="score")]
     for arm, other in PAIRS:
         if len(tests := by_seed(scores, arm, other, metrics, resamples)):
             last = tests.groupby("metric").tail(1)  # all the seeds together, or the only one
@@ -58,15 +58,16 @@ def by_size(results: Path, metrics: Sequence[str], resamples: int) -> pd.DataFra
 def by_seed(scores: pd.DataFrame, arm: str, other: str, metrics: Sequence[str], resamples: int) -> pd.DataFrame:
     """`statistics.compare`'s rows for `arm` minus `other`, under each seed that both have. `system` names the seed.
 
-    With several seeds, "all seeds" averages each test row over them. The table is empty if the arms share no seed.
+    With several seeds, "all seeds" is their mean, and its interval covers the choice of seed too.
+    The table is empty if the arms share no seed.
     """
-    pairs = {f"seed {number}": {arm + end: arm, other + end: other} for number, end in enumerate(SEEDS)}
-    pairs = {seed: names for seed, names in pairs.items() if set(names) <= set(scores["system"])}
+    pairs = {f"seed {number}": {arm + end, other + end} for number, end in enumerate(SEEDS)}
+    pairs = {seed: names for seed, names in pairs.items() if names <= set(scores["system"])}
     if len(pairs) > 1:
-        pairs["all seeds"] = {name: root for names in pairs.values() for name, root in names.items()}
+        pairs["all seeds"] = set.union(*pairs.values())
     metrics, tests = [metric for metric in metrics if metric in scores], []
     for seed, names in pairs.items() if metrics else ():
-        own = scores.assign(system=scores["system"].map(names)).dropna(subset="system")
+        own = pool(scores[scores["system"].isin(names)])
         tests.append(compare(own, metrics, against=other, resamples=resamples).assign(system=seed))
     return pd.concat(tests, ignore_index=True) if tests else pd.DataFrame()
 

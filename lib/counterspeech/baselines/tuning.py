@@ -10,8 +10,6 @@ from counterspeech.baselines.writer import Example, Writer
 from counterspeech.models.training import train_module
 from counterspeech.settings import Training, Tuning
 
-MAX_REPLY_TOKENS = 64
-
 
 def new_writer(plan: Tuning, seed: int) -> Writer:
     set_seed(seed)
@@ -26,11 +24,12 @@ def tune(
     plan: Training,
     seed: int,
     folder: Path,
+    max_reply_tokens: int = 64,
 ) -> None:
     """Train the writer to answer each row's prompt with its `reference`; save what does best on `dev` in `folder`."""
 
     def examples(rows: pd.DataFrame) -> list[Example]:
-        return writer.examples(prompter(rows), rows["reference"].tolist(), MAX_REPLY_TOKENS)
+        return writer.examples(prompter(rows), rows["reference"].tolist(), max_reply_tokens)
 
     def length(row: Example) -> int:
         return len(row["input_ids"]) + len(row["labels"]) * (1 if writer.causal else 2)

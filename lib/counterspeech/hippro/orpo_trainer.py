@@ -23,7 +23,7 @@ with warnings.catch_warnings():
     from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 # Not `hippro.generation.batch_size`: a decoding setting must not be able to change what ORPO learns from.
-REJECTED_BATCH_SIZE = 32
+REJECTED_BATCH_SIZE = 128
 
 
 class PrefixORPO(ORPOTrainer):
@@ -39,9 +39,11 @@ class PrefixORPO(ORPOTrainer):
         return {}  # the rows are tokens already: trl would not cut a long post
 
     def concatenated_forward(self, model: Any, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        names = ("prompt_input_ids", "prompt_attention_mask", "chosen_labels", "rejected_labels")
+        names = ["prompt_input_ids", "prompt_attention_mask", "chosen_labels", "rejected_labels"]
+        if model.training and self.beta == 0 and self.preference_loss is orpo.orpo_loss:
+            names = names[:-1]  # Eq. 5 then ignores the rejected replies, which are half of the work
         result = model(*(batch[name].to(self.accelerator.device) for name in names))
-        scores = result["replies"], result["rivals"]
+        scores = result["replies"], result.get("rivals", result["replies"])
         # The second pair stands in for logits, of which trl only logs a mean. It adds the last value to the loss.
         return *scores, *scores, torch.zeros_like(result["loss"])
 

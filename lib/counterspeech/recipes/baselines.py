@@ -66,7 +66,8 @@ def tuned(run: Run, stage: str, out: Path) -> None:
     def train(run: Run, out: Path) -> None:
         plan = attrgetter(baseline.plan)(run.settings)
         plan = plan.model_copy(update={"model": baseline.model or plan.model})
-        tune(new_writer(plan, seed), TUNED_PROMPTS[baseline.study], *pairs(run, baseline.study), plan, seed, out)
+        prompter, longest = TUNED_PROMPTS[baseline.study], run.settings.baselines.max_reply_tokens
+        tune(new_writer(plan, seed), prompter, *pairs(run, baseline.study), plan, seed, out, longest)
 
     rates.search_rate(run, baseline.plan, train, out)
 
@@ -94,7 +95,8 @@ def coarl_explain(run: Run, out: Path) -> None:
 def coarl_answer(run: Run, out: Path) -> None:
     def train(run: Run, out: Path) -> None:
         writer, plan = Writer.load(run.need("tuned/hippro/coarl-explain")), run.settings.baselines.coarl.answer
-        tune(writer, prompts.labelled, *pairs(run, "hippro"), plan, run.settings.seed, out)
+        seed, longest = run.settings.seed, run.settings.baselines.max_reply_tokens
+        tune(writer, prompts.labelled, *pairs(run, "hippro"), plan, seed, out, longest)
 
     rates.search_rate(run, "baselines.coarl.answer", train, out)
 

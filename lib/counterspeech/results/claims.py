@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -53,6 +53,7 @@ class Claim:
     paper_rivals: Sequence[str] = ()
     confounds: Sequence[str] = ()
     seeds: Sequence[str] = ()
+    averaged: bool = False
     tie: float = 0
     printed: str = ""
     check: str = ""
@@ -93,33 +94,23 @@ def read_claims() -> list[Claim]:
 
 
 def preferred(claim: Claim, ours: Findings) -> Claim:
-    """A paper's claim, moved to arms that were trained under several seeds, if the results have those.
+    """The claim, moved to the first matched study that has scored all its systems under every seed.
 
-    Where the rivals have no such arms, a central claim still takes the mean of the method's.
+    If none has the rivals, an `averaged` claim still takes the mean of the method's seeds.
     """
-    study, arms, seeds = (_file()["matched"][part] for part in ("study", "arms", "seeds"))
-
-    def repeated(name: str) -> bool:
-        return name in arms and all(ours.ran(study, arms[name] + seed) for seed in seeds)
-
-    if not (claim.study and claim.rivals and repeated(claim.system)):
-        return claim
-    moved = replace(claim, system=arms[claim.system], seeds=seeds, paper_system=claim.paper_system or claim.system)
-    moved = replace(moved, paper_rivals=claim.paper_rivals or claim.rivals)
-    if all(map(repeated, claim.rivals)):
-        return replace(moved, study=study, rivals=[arms[name] for name in claim.rivals])
-    if claim.central and arms.keys().isdisjoint(claim.rivals):
-        return replace(moved, study=f"{study}+{claim.study}")
-    return claim
-
-
-def unconfounded(claim: Claim, ours: Findings, present: Collection[str]) -> Claim:
-    """The claim, moved to an arm that is free of one of the run's `present` confounds, if the results have that arm."""
-    for name in (name for name in claim.confounds if name in present):
-        if (arm := _file()["confounds"][name].get("without")) and ours.ran(**arm):
-            left, study = [other for other in claim.confounds if other != name], f"{arm['study']}+{claim.study}"
-            return replace(claim, study=study, system=arm["system"], paper_system=claim.system, confounds=left)
-    return claim
+    seeds, choices = _file()["matched"]["seeds"], list[Claim]()
+    for study, own in _file()["matched"]["studies"].items():
+        arms = {name: arm for name, arm in own["arms"].items() if all(ours.ran(study, arm + end) for end in seeds)}
+        if not (claim.study and claim.rivals and claim.system in arms):
+            continue
+        moved = replace(claim, system=arms[claim.system], seeds=seeds, paper_system=claim.paper_system or claim.system)
+        moved = replace(moved, paper_rivals=claim.paper_rivals or claim.rivals)
+        if set(claim.rivals) <= set(arms):
+            return replace(moved, study=study, rivals=[arms[name] for name in claim.rivals], confounds=())
+        if claim.averaged:
+            left = [name for name in claim.confounds if name not in own.get("free_of", ())]
+            choices.append(replace(moved, study=f"{study}+{claim.study}", confounds=left))
+    return next(iter(choices), claim)
 
 
 def confounds_of(settings: Settings) -> pd.DataFrame:

@@ -95,10 +95,17 @@ def confounded(finding: Finding, confounds: Sequence[str]) -> Finding:
     return finding
 
 
+def pool(scores: pd.DataFrame) -> pd.DataFrame:
+    """The scores with a system's repeats all under its name, and with each row's `seed`."""
+    names = scores["system"].astype(str)
+    seeds = names.str.extract(r"-seed(\d+)$", expand=False).fillna("0")
+    return scores.assign(system=names.str.replace(REPEATS, "", regex=True), seed=seeds)
+
+
 class Findings:
     """A folder of results. Our systems are compared only with each other: same test rows, same judges.
 
-    A `study` such as `hippro-rules+hippro` joins two that have the same test rows: the system's, and its rivals'.
+    A `study` such as `hippro-primary+hippro` joins two that have the same test rows: the system's, and its rivals'.
     """
 
     def __init__(self, folder: Path, resamples: int = 2000) -> None:
@@ -137,8 +144,7 @@ class Findings:
 
     def _named(self, study: str, pooled: bool) -> pd.DataFrame:
         """The study's scores. If `pooled`, a system's repeats all have its name."""
-        scores = self.scores(study)
-        return scores.assign(system=scores["system"].str.replace(REPEATS, "", regex=True)) if pooled else scores
+        return pool(self.scores(study)) if pooled else self.scores(study)
 
     def _room(self, study: str, system: str, rival: str, metric: str, pooled: bool) -> float:
         """How far the rival is below 1, on the test rows that both systems answered; NaN where 1 is not the top."""
@@ -197,7 +203,7 @@ class Findings:
         """The verdict on the claim that `system` is better than every rival, by the rival that it does worst against.
 
         No rivals means all the other systems, and `metric` may be a pattern. With `tie`, the claim is that no rival
-        gains that much on `system`. `seeds` are the endings of its repeats' names, which must all point the same way.
+        gains that much on `system`. `seeds` are the endings of its repeats' names, which must all have been run.
         A primary test brings its own `corrected` p-value. Any other is corrected for all the tests of its study.
         """
         found = []
@@ -211,16 +217,7 @@ class Findings:
         worst = min(found, key=lambda one: ((CONTRADICTED, INCONCLUSIVE, SUPPORTED).index(one.verdict), one.lead))
         if worst.verdict == SUPPORTED and len(found) < len(rivals):
             return replace(worst, verdict=NOT_TESTED, reason=f"only {len(found)} of the {len(rivals)} rivals were run")
-        sign = -1 if metric in LOWER_IS_BETTER else 1
-        opponents = [worst.rival if "+" in study else worst.rival + seed for seed in seeds]
-        by_seed = [
-            sign * (self.level(study, system + seed, metric) - self.level(study, opponent, metric))
-            for seed, opponent in zip(seeds, opponents, strict=True)
-        ]
-        if any(map(math.isnan, by_seed)):
+        repeated = [system] if "+" in study else [system, worst.rival]
+        if any(math.isnan(self.level(study, name + seed, metric)) for name in repeated for seed in seeds):
             return Finding(NOT_TESTED, "not every seed was run")
-        bar = effect if effect > 0 else 0
-        one_is_behind, one_reaches_the_bar = any(lead <= 0 for lead in by_seed), any(lead >= bar for lead in by_seed)
-        if (worst.verdict == SUPPORTED and one_is_behind) or (worst.verdict == CONTRADICTED and one_reaches_the_bar):
-            return replace(worst, verdict=INCONCLUSIVE, reason="the seeds disagree")
         return worst

@@ -2,6 +2,7 @@
 
 A score table has the columns `system`, `post` (the cluster), `item` (one request, the same across systems) and one
 float column for each metric, with NaN for a gap. It may name the scale of a metric's scores in `<metric> scale`.
+Where a system was trained several times, a column `seed` tells its training runs apart.
 """
 
 import math
@@ -65,7 +66,7 @@ def compare(
     `difference` is `system` minus `other` on the `n` items that both have scored, and `p_paired` tests it by a
     bootstrap over posts. `p_holm` corrects `p_paired` for all the tests in the table: decide by it. `p_ttest` is the
     papers' independent t-test on all rows, which ignores both the pairing and the posts. Scores on two scales are not
-    compared: their `n` is 0.
+    compared: their `n` is 0. With several seeds, the interval and `p_paired` cover the luck of training too.
     """
     systems = dict(iter(counted(scores).groupby("system", sort=False)))
     if against is not None and against not in systems:
@@ -81,7 +82,8 @@ def compare(
                 rows.append((metric, system, other, math.nan, math.nan, math.nan, 0, math.nan, math.nan))
                 continue
             differences = (items[system][metric] - items[other][metric]).dropna()
-            *estimate, p_paired = _paired_test(differences, resamples, seed)
+            by_seed = _differences_by_seed(systems[system], systems[other], metric)
+            *estimate, p_paired = _paired_test(differences, by_seed, resamples, seed)
             p_ttest = _t_test(systems[system], systems[other], metric)
             rows.append((metric, system, other, *estimate, len(differences), p_ttest, p_paired))
     columns = ["metric", "system", "other", "difference", "low", "high", "n", "p_ttest", "p_paired"]
@@ -151,7 +153,29 @@ def _bounds(means: Floats | None, posts: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _paired_test(differences: pd.Series, resamples: int, seed: int) -> tuple[float, float, float, float]:
+def _differences_by_seed(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> pd.Series:
+    """The difference of the means under each seed. A system that trained once stands against all the other's seeds."""
+    if "seed" not in first:
+        return pd.Series(dtype=float)
+    a, b = (part.groupby("seed")[metric].mean().dropna() for part in (first, second))
+    seeds = a.index.union(b.index)
+    return a.reindex(seeds, fill_value=a.mean()) - b.reindex(seeds, fill_value=b.mean())
+
+
+def _over_posts_and_seeds(error: float, posts: int, by_seed: pd.Series) -> tuple[float, float]:
+    """The standard error and its degrees of freedom, with the variance between seeds added to that between posts.
+
+    This is Clark's (1973) min F', with Satterthwaite's degrees. It errs on the wide side, as both variances hold the
+    noise of single replies.
+    """
+    of_posts, of_seeds = error**2, by_seed.var() / len(by_seed)
+    degrees = (of_posts + of_seeds) ** 2 / (of_posts**2 / (posts - 1) + of_seeds**2 / (len(by_seed) - 1))
+    return math.sqrt(of_posts + of_seeds), degrees
+
+
+def _paired_test(
+    differences: pd.Series, by_seed: pd.Series, resamples: int, seed: int
+) -> tuple[float, float, float, float]:
     """The mean difference, its bounds, and the two-sided p-value of t = difference / bootstrap standard error.
 
     Counting resamples beyond zero could give no p below 1 / resamples, and then Holm's correction over a large table
@@ -166,9 +190,13 @@ def _paired_test(differences: pd.Series, resamples: int, seed: int) -> tuple[flo
     coins = min(1.0, 2 * 0.5 ** int(np.count_nonzero(np.abs(sums) > _ROUNDING)))
     if means is None:  # too few posts, or the same difference on each, which leaves only the sign test
         return difference, math.nan, math.nan, coins if posts >= MIN_POSTS else math.nan
-    error = means.std() * math.sqrt(posts / (posts - 1))
-    p = 2 * float(stats.t.sf(abs(difference) / error, posts - 1))
-    return difference, *_bounds(means, posts), max(p, coins)
+    error, degrees = means.std() * math.sqrt(posts / (posts - 1)), posts - 1.0
+    low, high = _bounds(means, posts)
+    if len(by_seed) > 1:
+        error, degrees = _over_posts_and_seeds(error, posts, by_seed)
+        low, high = map(float, stats.t.interval(1 - ALPHA, degrees, difference, error))
+    p = 2 * float(stats.t.sf(abs(difference) / error, degrees))
+    return difference, low, high, max(p, coins)
 
 
 def _t_test(first: pd.DataFrame, second: pd.DataFrame, metric: str) -> float:

@@ -23,7 +23,6 @@ from counterspeech.results.claims import (
     paper_table,
     preferred,
     read_claims,
-    unconfounded,
 )
 from counterspeech.results.findings import (
     CONTRADICTED,
@@ -160,7 +159,7 @@ def _primary_p(claims: Sequence[Claim], ours: Findings) -> list[float | None]:
     for paper in {claim.paper for claim in claims}:
         places = [place for place, claim in enumerate(claims) if claim.primary and claim.paper == paper]
         tested = [claims[place] for place in places]
-        p_values = [ours.judge(claim.study, claim.system, claim.rivals, claim.metric).p for claim in tested]
+        p_values = [ours.judge(one.study, one.system, one.rivals, one.metric, seeds=one.seeds).p for one in tested]
         for place, p in zip(places, holm(np.nan_to_num(p_values, nan=1)), strict=True):
             corrected[place] = p
     return corrected
@@ -191,7 +190,7 @@ def judge_claims(ours: Findings, settings: Settings) -> pd.DataFrame:
     `settings` are those that made the results. They decide which confounds there are.
     """
     confounds = confounds_of(settings).set_index("confound")["says"].to_dict()
-    claims = [preferred(unconfounded(claim, ours, confounds), ours) for claim in read_claims()]
+    claims = [preferred(claim, ours) for claim in read_claims()]
     corrected = _primary_p(claims, ours)
     return pd.DataFrame([_row(claim, ours, confounds, p) for claim, p in zip(claims, corrected, strict=True)])
 

@@ -81,6 +81,7 @@ _PREFIXES = (
     *("hippro.max_input_tokens", "hippro.max_reply_tokens"),
 )
 _RATES, _TUNING = ("hippro.rate_factors", "hippro.rate_seed"), "baselines.rate_factors"
+_LONGEST = "baselines.max_reply_tokens"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "speed.posts")
 # a stage of `hippro` -> its counterpart for `hippro-large`, in the order that they are made
@@ -104,7 +105,7 @@ def _declared(baseline: Baseline) -> list[Stage]:
     ways = ("baselines.ways",) if study == "raucg" else ()
     rows = ("hippro.train_rows",) if study == "hippro" else ()
     if isinstance(baseline, Tuned):
-        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, *listed))
+        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, _LONGEST, *listed))
         replies = _baseline(study, name, model or f"{baseline.plan}.model", ways, (weights.name,))
         return [replace(weights, model=model, version=version, if_set=rows), replies]
     named = listed or (() if own_model(baseline) else (model,))
@@ -124,7 +125,8 @@ def _baselines() -> Iterator[Stage]:
         yield (choice := _trained(f"tuned/{study}/gps-select", "08", matching))
         yield _baseline(study, "gps", "retrieval.encoder", ("baselines.gps",), (vae.name, choice.name))
     yield (first := _trained("tuned/hippro/coarl-explain", "08", ("baselines.coarl.explain",)))
-    yield (second := _trained("tuned/hippro/coarl-answer", "08", ("baselines.coarl.answer", _TUNING), (first.name,)))
+    answering = ("baselines.coarl.answer", _TUNING, _LONGEST)
+    yield (second := _trained("tuned/hippro/coarl-answer", "08", answering, (first.name,)))
     rewarded = ("baselines.coarl.reinforce", "retrieval.encoder")
     yield (third := _trained("tuned/hippro/coarl", "08", rewarded, (second.name, "guide", "screen")))
     yield _baseline("hippro", "coarl", "baselines.coarl.explain.model", needs=(third.name,))
