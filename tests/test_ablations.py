@@ -6,7 +6,14 @@ import torch
 
 from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
 from counterspeech.ablations.making import Maker
-from counterspeech.ablations.tables import by_seed, by_size, emotion_losses, searched_rates
+from counterspeech.ablations.tables import (
+    asks_the_usual_emotion,
+    by_seed,
+    by_size,
+    emotion_losses,
+    searched_rates,
+    seed_ranges,
+)
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError
@@ -26,6 +33,7 @@ FLUENCY = {"energy.forward", "energy.backward"}
 LANGEVIN, HIPO = "replies/raucg/raucg-langevin", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
 HIPPRO, LENGTH = "replies/hippro/hippro", "hippro.generation.long_tokens"
+ORPO = {"rejected", "prefix-orpo", HIPPRO}
 BANS = {"hippro.generation.no_repeat", "hippro.generation.no_echo"}
 COARL = {
     "replies/hippro/coarl",
@@ -71,12 +79,11 @@ EXPECTED = {
         f"primary-{way}{seed}": (f"primary-{other}{seed}", settings, stages)
         for seed in ("", "-seed1", "-seed2")
         for way, (other, settings, stages) in {
-            "orpo": ("stacked", set(), {"rejected", "prefix-orpo", HIPPRO}),
             "control": ("orpo", {"hippro.epsilon"}, {"prefix-orpo", HIPPRO}),
             "coarl": ("orpo", {"baselines.coarl.answer.epochs", "baselines.coarl.answer.checks"}, COARL),
         }.items()
     },
-    **{f"primary-stacked-seed{n}": ("primary-stacked", {"seed"}, PREFIXES) for n in (1, 2)},
+    **{f"primary-orpo-seed{n}": ("primary-orpo", {"seed"}, PREFIXES - {HIPO} | ORPO) for n in (1, 2)},
     "small-stacked": ("base-stacked", {"hippro.model"}, PREFIXES),
     "large-stacked": ("base-stacked", {"hippro.model", "hippro.rate_factors"}, PREFIXES),
     "longer": ("usual-epochs", {"hippro.emotion.epochs", "hippro.emotion.checks"}, {"prefix-emotion", HIPO}),
@@ -250,6 +257,20 @@ def test_seeds_are_compared_one_by_one_and_then_together():
     assert tests.to_dict() == pytest.approx({"seed 0": 0.4, "seed 1": -0.1, "all seeds": 0.15}, abs=1e-6)
     assert by_seed(long, "a", "c", ["sroc"], 100)["system"].tolist() == ["seed 0"]
     assert by_seed(long, "a", "d", ["sroc"], 100).empty
+
+
+def test_a_score_over_seeds_is_their_mean_with_their_range():
+    runs = {"a": [0.9, 0.1], "a-seed1": [0.6, 0.7], "a-seed2": [0.2, 0.3], "b": [0.0, 1.0]}
+    long = pd.DataFrame(runs).melt(var_name="system", value_name="sound")  # a reply counts as sound from .5
+    assert seed_ranges(long, ["sound", "absent"]).to_dict() == {
+        "sound": {"a": "0.500 (0.000 to 1.000)", "b": "0.500 (0.500 to 0.500)"}
+    }
+
+
+def test_a_strategys_usual_emotion_comes_from_the_training_rows():
+    train = pd.DataFrame({"strategy": list("pppq"), "emotion": ["joy", "joy", "anger", "anger"]})
+    test = pd.DataFrame({"id": list("wxyz"), "strategy": list("pppq"), "emotion": ["anger", "anger", "joy", "anger"]})
+    assert asks_the_usual_emotion(train, test).to_dict() == {"w": False, "x": False, "y": True, "z": True}
 
 
 def test_each_size_has_its_own_scores_and_differences_beside_the_paper_s(tmp_path):

@@ -93,7 +93,6 @@ def _primary(run: Run) -> Iterator[Arm]:
     passes = sum(values[f"hippro.{stage}.epochs"] for stage in ("strategy", "emotion", "orpo"))
     equal = {"explain.model": values["hippro.model"], "answer.epochs": passes, "answer.checks": math.ceil(2 * passes)}
     ways: dict[str, tuple[str, Mapping[str, Any]]] = {
-        "stacked": ("hipo", {}),
         "orpo": ("hippro", {}),
         "control": ("hippro", {"hippro.epsilon": 0.0}),
         "coarl": ("coarl", {f"baselines.coarl.{name}": value for name, value in equal.items()}),

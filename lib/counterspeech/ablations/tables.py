@@ -10,7 +10,7 @@ from counterspeech.models.training import HISTORY
 from counterspeech.recipes.rates import TRIALS
 from counterspeech.results.claims import paper_table
 from counterspeech.results.findings import pool
-from counterspeech.results.statistics import compare, summarise
+from counterspeech.results.statistics import compare, counted, summarise
 from counterspeech.results.store import read_results
 from counterspeech.runs.store import Run
 
@@ -70,6 +70,19 @@ def by_seed(scores: pd.DataFrame, arm: str, other: str, metrics: Sequence[str], 
         own = pool(scores[scores["system"].isin(names)])
         tests.append(compare(own, metrics, against=other, resamples=resamples).assign(system=seed))
     return pd.concat(tests, ignore_index=True) if tests else pd.DataFrame()
+
+
+def seed_ranges(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """Systems by metrics, as text: the mean over the seeds, then the lowest and the highest seed's score."""
+    runs = counted(pool(scores)).groupby(["system", "seed"], sort=False)[[m for m in metrics if m in scores]].mean()
+    texts = runs.groupby("system", sort=False).agg(lambda own: f"{own.mean():.3f} ({own.min():.3f} to {own.max():.3f})")
+    return texts.rename_axis(index=None)
+
+
+def asks_the_usual_emotion(train: pd.DataFrame, test: pd.DataFrame) -> pd.Series:
+    """For each test row's `id`, whether its emotion is the commonest one of its strategy in training."""
+    usual = pd.crosstab(train["strategy"], train["emotion"]).idxmax(axis=1)
+    return (test["strategy"].map(usual) == test["emotion"]).set_axis(test["id"])
 
 
 def _recorded(run: Run, arms: Iterable[Arm], file: str, published: Path, columns: list[str]) -> pd.DataFrame:
