@@ -11,29 +11,19 @@ from counterspeech.runs.store import Run, Variant
 ALL = 10**9  # as k1 or k2, it keeps everything
 UNSEEN = ("immigrants", "jews", "women", "lgbt+", "muslims")
 SEEDS = ("", "-seed1", "-seed2")
-# size of FLAN-T5 -> how many seeds its matched arms have
-SIZES = {"small": 1, "base": 3, "large": 1}
-RATE_FACTORS = [0.3, 1.0, 3.0]
-SEARCHED = ("small", "base")  # on large, a search for the rates would take a CPU three hours more
-LONGER = 4  # how many times as long the arm `longer` may train its emotion prefix
 _PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
 _COARL = ("tuned/hippro/coarl-explain", "tuned/hippro/coarl-answer", "tuned/hippro/coarl")
-# These studies take hours on the whole test set. They run only when named, and `smaller` must name them too.
-FULL_SIZE = {
-    "hippro-primary": (*_PREFIXES, *_COARL),
-    "hippro-rules": (),
-    "hippro-epochs": ("prefix-emotion",),
-    **{f"hippro-matched-{size}": _PREFIXES for size in SIZES},
-}
+# This study takes hours on the whole test set. It runs only when named, and `smaller` must name it too.
+PRIMARY = "hippro-primary"
 # An arm that only repeats a row of the main table, for the other arms of its study to be compared with.
-MAIN_ROWS = ("all-three", "ssf", "both-rules", "usual-epochs")
+MAIN_ROWS = ("all-three", "ssf")
 # study -> the stages that follow an arm's settings, beside its replies. The rest, judges included, are the run's own.
 STUDIES = {
     "raucg-constraints": ("evidence",),
     "raucg-retrieval": ("repository", "index", "evidence"),
     "raucg-unseen": ("stance", "index", "evidence", "guide", "tuned/raucg/gpt2-ft", "tuned/raucg/dialogpt-ft"),
     "hippro-prefixes": _PREFIXES,
-    **FULL_SIZE,
+    PRIMARY: (*_PREFIXES, *_COARL),
 }
 OFF = {
     "fluency": {"energy.forward": 0.0, "energy.backward": 0.0},
@@ -56,7 +46,7 @@ class Arm:
 
     def within(self, run: Run) -> Variant:
         """The run at the ablations' smaller size, with this arm's changes."""
-        smaller = run.settings.ablations.changes(self.study, shared=self.study not in FULL_SIZE)
+        smaller = run.settings.ablations.changes(self.study, shared=self.study != PRIMARY)
         return Variant(run, smaller | dict(self.changes), (*STUDIES[self.study], self.replies))
 
 
@@ -86,56 +76,35 @@ def _seed(run: Run, repeat: int) -> dict[str, int]:
     return {"seed": (run.settings.seed + repeat) % 2**32} if repeat else {}
 
 
+def _flat(run: Run) -> dict[str, Any]:
+    """One prefix, as long as the two stacked ones together."""
+    return {"hippro.hierarchy": False, "hippro.prefix_tokens": 2 * run.settings.hippro.prefix_tokens}
+
+
 def _primary(run: Run) -> Iterator[Arm]:
-    """HiPPrO as its paper has it, and its rivals in the primary tests. CoARL gets as many passes over the data."""
-    values = run.settings.flat() | run.settings.ablations.changes("hippro-primary", shared=False)
-    common = {"hippro.generation.long_tokens": 0, "hippro.preference_rows": 0}
+    """HiPPrO, and its rivals in the primary tests. CoARL gets as many passes over the data."""
+    values = run.settings.flat() | run.settings.ablations.changes(PRIMARY, shared=False)
     passes = sum(values[f"hippro.{stage}.epochs"] for stage in ("strategy", "emotion", "orpo"))
     equal = {"explain.model": values["hippro.model"], "answer.epochs": passes, "answer.checks": math.ceil(2 * passes)}
     ways: dict[str, tuple[str, Mapping[str, Any]]] = {
         "orpo": ("hippro", {}),
         "control": ("hippro", {"hippro.epsilon": 0.0}),
         "coarl": ("coarl", {f"baselines.coarl.{name}": value for name, value in equal.items()}),
+        "stacked": ("hipo", {}),
+        "flat": ("hipo", _flat(run)),
     }
     for repeat, ending in enumerate(SEEDS):
+        same_rates = {"hippro.rate_seed": run.settings.seed} if repeat and values["hippro.rate_factors"] else {}
         for way, (system, own) in ways.items():
-            yield Arm("hippro-primary", f"primary-{way}{ending}", system, {**common, **own, **_seed(run, repeat)})
-
-
-def _trainings(run: Run, repeat: int) -> dict[str, tuple[str, str, Mapping[str, Any]]]:
-    """The name, system and changes of each way to train the prefixes, under one of `SEEDS`."""
-    seed = _seed(run, repeat)
-    flat = {"hippro.hierarchy": False, "hippro.prefix_tokens": 2 * run.settings.hippro.prefix_tokens}
-    ways = {"stacked": ("hipo", {}), "flat": ("hipo", flat), "orpo": ("hippro", {}), "dpo": ("hipo-dpo", {})}
-    return {way: (way + SEEDS[repeat], system, own | seed) for way, (system, own) in ways.items()}
-
-
-def _matched(run: Run) -> Iterator[Arm]:
-    for size, seeds in SIZES.items():
-        common: dict[str, Any] = {"hippro.model": f"google/flan-t5-{size}"}
-        common |= {"hippro.rate_factors": RATE_FACTORS} if size in SEARCHED else {}
-        for name, system, own in (way for repeat in range(seeds) for way in _trainings(run, repeat).values()):
-            searched = {"hippro.rate_seed": run.settings.seed} if "seed" in own else {}
-            yield Arm(f"hippro-matched-{size}", f"{size}-{name}", system, {**common, **own, **searched})
-
-
-def _rules() -> dict[str, Mapping[str, Any]]:
-    length, bans = (
-        {"hippro.generation.long_tokens": 0},
-        {f"hippro.generation.no_{kind}": 0 for kind in ("repeat", "echo")},
-    )
-    return {"no-forced-length": length, "no-bans": bans, "no-rules": length | bans, "both-rules": {}}
-
-
-def _epochs(run: Run) -> dict[str, Mapping[str, Any]]:
-    plan = run.settings.hippro.emotion
-    longer = {"hippro.emotion.epochs": LONGER * plan.epochs, "hippro.emotion.checks": 2 * plan.checks}
-    return {"longer": longer, "usual-epochs": {}}
+            yield Arm(PRIMARY, f"primary-{way}{ending}", system, {**own, **_seed(run, repeat), **same_rates})
 
 
 def _prefixes(run: Run) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-    yield from (_trainings(run, 0)[way] for way in ("orpo", "dpo"))
-    yield from (_trainings(run, repeat)[way] for repeat in range(len(SEEDS)) for way in ("stacked", "flat"))
+    yield "orpo", "hippro", {}
+    yield "dpo", "hipo-dpo", {}
+    for repeat, ending in enumerate(SEEDS):
+        yield f"stacked{ending}", "hipo", _seed(run, repeat)
+        yield f"flat{ending}", "hipo", _flat(run) | _seed(run, repeat)
     yield from ((f"tokens-{count}", "hipo", {"hippro.prefix_tokens": count}) for count in (5, 7, 10))
     yield "decoder-only", "hipo", {"hippro.encoder_prefix": False}
 
@@ -150,15 +119,12 @@ def every_arm(run: Run) -> list[Arm]:
             for system in ("raucg-langevin", "gpt2-ft", "dialogpt-ft")
         ),
         *(Arm("hippro-prefixes", *arm) for arm in _prefixes(run)),
-        *(Arm("hippro-rules", name, "hippro", own) for name, own in _rules().items()),
-        *(Arm("hippro-epochs", name, "hipo", own) for name, own in _epochs(run).items()),
-        *_matched(run),
         *_primary(run),
     ]
 
 
 def chosen_arms(run: Run) -> list[Arm]:
-    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but `FULL_SIZE`.
+    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but those of `PRIMARY`.
 
     An arm that takes its learning rates from its first seed brings that seed's arm with it.
     """
@@ -170,7 +136,7 @@ def chosen_arms(run: Run) -> list[Arm]:
     for study, _, _ in run.settings.ablations.by_study():
         if study and study not in STUDIES:
             raise unknown("study", study, STUDIES)
-    named = [arm for arm in arms if arm.name in asked or arm.study in asked or not (asked or arm.study in FULL_SIZE)]
+    named = [arm for arm in arms if arm.name in asked or arm.study in asked or not (asked or arm.study == PRIMARY)]
     firsts = {arm.name.rpartition("-")[0] for arm in named if "hippro.rate_seed" in arm.changes}
     named = [arm for arm in arms if arm in named or arm.name in firsts]
     return [arm for arm in named if arm.study.split("-")[0] in run.settings.run.studies]

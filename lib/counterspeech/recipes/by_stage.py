@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from counterspeech.recipes import baselines, hippro, judges, raucg
-from counterspeech.runs.stages import LARGE
+from counterspeech.runs.stages import LARGE, PREFIXED, system_of
 from counterspeech.runs.store import Run
 
 Build = Callable[[Path], object]
@@ -52,7 +52,7 @@ def recipe_of(run: Run, name: str) -> Build | None:
             return partial(raucg.langevin_replies, run, steps=int(steps))
         case ["replies", "raucg", "writer", "evidence"]:
             return partial(raucg.writer_replies, run, with_evidence=True)
-        case ["replies", "hippro", "hipo" | "hippro"]:
+        case ["replies", "hippro", *_] if system_of(name) in PREFIXED:
             return partial(hippro.replies, run, run.stages[name].needs[0])
         case ["replies", _, "instruct"]:  # it joins `drafting`, which is built on the recipes
             return None

@@ -1,9 +1,9 @@
-"""The weights that ship with the project, and the settings that they were trained with."""
+"""The weights that ship with the project, and the settings that they stand for."""
 
 from functools import cache
 from typing import Any
 
-from counterspeech.files import PRETRAINED, read_json
+from counterspeech.files import PRETRAINED
 from counterspeech.runs.stages import RECORD, STAGES, covers
 from counterspeech.settings import load_settings
 
@@ -13,13 +13,15 @@ FREE = ("seed", "data", "knowledge")
 
 @cache
 def shipped_settings() -> dict[str, dict[str, Any]]:
-    """For each stage that ships, its training settings and those of the stages that it was trained from."""
+    """For each stage that ships, the `cpu` profile's settings for it and for the stages that it was trained from.
+
+    They are what it was trained with, except that `hippro-large`'s prefixes had less training (docs/hippro.md).
+    """
     cpu = load_settings("cpu").flat()
 
     def trained_with(name: str) -> dict[str, Any]:
-        stage, record = STAGES[name], PRETRAINED / name / RECORD
-        values = cpu | (read_json(record)["settings"] if record.is_file() else {})
-        own = {key: values[key] for key in cpu if covers(stage.reads + stage.if_set, key) and not covers(FREE, key)}
+        stage = STAGES[name]
+        own = {key: cpu[key] for key in cpu if covers(stage.reads + stage.if_set, key) and not covers(FREE, key)}
         below = () if name == "repository" else stage.needs  # knowledge is free, and so is the screen that chose it
         return {key: value for need in below for key, value in trained_with(need).items()} | own
 

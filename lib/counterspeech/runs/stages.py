@@ -84,6 +84,8 @@ _RATES, _TUNING = ("hippro.rate_factors", "hippro.rate_seed"), "baselines.rate_f
 _LONGEST = "baselines.max_reply_tokens"
 _HIPPRO_REPLIES = ("data", "hippro.test_rows", "hippro.generation")
 _DECODING = ("seed", "data", "retrieval", "raucg", "energy", "langevin", "speed.posts")
+# system -> the prefixes that it decodes with. `strategy-only` is a control, which is never told the emotion.
+PREFIXED = {"strategy-only": "prefix-strategy", "hipo": "prefix-emotion", "hippro": "prefix-orpo"}
 # a stage of `hippro` -> its counterpart for `hippro-large`, in the order that they are made
 LARGE = {name: f"large/{name}" for name in ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo")}
 LARGE["replies/hippro/hippro"] = "replies/hippro/hippro-large"
@@ -165,7 +167,7 @@ def _hippro() -> Iterator[Stage]:
     pairs = ("data", "hippro.preference_rows", "hippro.orpo.dev_examples")
     yield Stage("rejected", "07", pairs, ("prefix-emotion",), together=True, interim=True)
     yield _trained("prefix-orpo", "07", ("hippro.orpo", "hippro.epsilon", *_RATES), ("prefix-emotion", "rejected"))
-    for system, weights in {"hipo": "prefix-emotion", "hippro": "prefix-orpo"}.items():
+    for system, weights in PREFIXED.items():
         yield Stage(f"replies/hippro/{system}", "07", _HIPPRO_REPLIES, (weights,), together=True, model="hippro.model")
 
 
