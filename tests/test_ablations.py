@@ -1,19 +1,9 @@
-from functools import partial
-
 import pandas as pd
 import pytest
 import torch
 
-from counterspeech.ablations.arms import FULL_SIZE, chosen_arms, every_arm
-from counterspeech.ablations.making import Maker
-from counterspeech.ablations.tables import (
-    asks_the_usual_emotion,
-    by_seed,
-    by_size,
-    emotion_losses,
-    searched_rates,
-    seed_ranges,
-)
+from counterspeech.ablations.arms import chosen_arms, every_arm
+from counterspeech.ablations.tables import asks_the_usual_emotion, by_seed, seed_ranges
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError
@@ -32,9 +22,8 @@ T5 = "google/flan-t5-small"
 FLUENCY = {"energy.forward", "energy.backward"}
 LANGEVIN, HIPO = "replies/raucg/raucg-langevin", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
-HIPPRO, LENGTH = "replies/hippro/hippro", "hippro.generation.long_tokens"
+HIPPRO = "replies/hippro/hippro"
 ORPO = {"rejected", "prefix-orpo", HIPPRO}
-BANS = {"hippro.generation.no_repeat", "hippro.generation.no_echo"}
 COARL = {
     "replies/hippro/coarl",
     *(f"tuned/hippro/coarl{part}" for part in ("", "-explain", "-answer")),
@@ -62,31 +51,17 @@ EXPECTED = {
     "decoder-only": ("stacked", {"hippro.encoder_prefix"}, PREFIXES),
     **{f"tokens-{n}": ("stacked", {"hippro.prefix_tokens"}, PREFIXES) for n in (5, 7, 10)},
     **{f"{kind}-seed{n}": (kind, {"seed"}, PREFIXES) for kind in ("stacked", "flat") for n in (1, 2)},
-    "no-forced-length": ("both-rules", {LENGTH}, {HIPPRO}),
-    "no-bans": ("both-rules", BANS, {HIPPRO}),
-    "no-rules": ("both-rules", {LENGTH, *BANS}, {HIPPRO}),
-    **{
-        f"{size}-{way}{seed}": (f"{size}-stacked{seed}", settings, stages)
-        for size, seed in (("small", ""), ("large", ""), ("base", ""), ("base", "-seed1"), ("base", "-seed2"))
-        for way, (settings, stages) in {
-            "flat": ({"hippro.hierarchy", "hippro.prefix_tokens"}, PREFIXES),
-            "orpo": (set(), {"rejected", "prefix-orpo", HIPPRO}),
-            "dpo": (set(), {"rejected", "tuned/hippro/hipo-dpo", "replies/hippro/hipo-dpo"}),
-        }.items()
-    },
-    **{f"base-stacked-seed{n}": ("base-stacked", {"seed", "hippro.rate_seed"}, PREFIXES) for n in (1, 2)},
     **{
         f"primary-{way}{seed}": (f"primary-{other}{seed}", settings, stages)
         for seed in ("", "-seed1", "-seed2")
         for way, (other, settings, stages) in {
             "control": ("orpo", {"hippro.epsilon"}, {"prefix-orpo", HIPPRO}),
-            "coarl": ("orpo", {"baselines.coarl.answer.epochs", "baselines.coarl.answer.checks"}, COARL),
+            "coarl": ("orpo", set(), COARL),
+            "flat": ("stacked", {"hippro.hierarchy", "hippro.prefix_tokens"}, PREFIXES),
+            "stacked": ("orpo", set(), {HIPO}),
         }.items()
     },
     **{f"primary-orpo-seed{n}": ("primary-orpo", {"seed"}, PREFIXES - {HIPO} | ORPO) for n in (1, 2)},
-    "small-stacked": ("base-stacked", {"hippro.model"}, PREFIXES),
-    "large-stacked": ("base-stacked", {"hippro.model", "hippro.rate_factors"}, PREFIXES),
-    "longer": ("usual-epochs", {"hippro.emotion.epochs", "hippro.emotion.checks"}, {"prefix-emotion", HIPO}),
     **{
         f"{system}:{target}": (f"{system}:jews", {"data.unseen"}, {*stages, f"replies/raucg/{system}"})
         for target in ("immigrants", "women", "lgbt+", "muslims")
@@ -138,15 +113,26 @@ def test_a_smaller_setting_can_be_for_one_study(tmp_path):
         chosen_arms(Run("demo", tmp_path, {"ablations.smaller": ["raucg-unsen:raucg.posts=3"]}))
 
 
-def test_the_full_size_studies_run_only_when_named_and_are_not_shrunk_unasked(tmp_path):
-    assert {arm.study for arm in chosen_arms(Run("cpu", tmp_path))}.isdisjoint(FULL_SIZE)
-    smaller = ["hippro.train_rows=9", "hippro-matched-large:hippro.test_rows=5"]
-    named = {"ablations.arms": ["hippro-matched-large", "base-flat"], "ablations.smaller": smaller}
-    run = Run("cpu", tmp_path, named)
+def test_the_primary_study_runs_only_when_named_and_is_not_shrunk_unasked(tmp_path):
+    unnamed = chosen_arms(Run("cpu", tmp_path, {"ablations.arms": []}))
+    assert {arm.study for arm in unnamed} == {"raucg-constraints", "raucg-retrieval", "raucg-unseen", "hippro-prefixes"}
+    smaller = ["hippro.train_rows=9", "hippro-primary:hippro.test_rows=5"]
+    run = Run("cpu", tmp_path, {"ablations.arms": ["primary-flat", "flat"], "ablations.smaller": smaller})
     plans = {arm.name: arm.within(run).settings.hippro for arm in chosen_arms(run)}
-    sizes = {name: (own.train_rows, own.test_rows) for name, own in plans.items()}
-    assert sizes == {"base-flat": (0, 0), **{f"large-{way}": (0, 5) for way in ("stacked", "flat", "orpo", "dpo")}}
-    assert {name for name, own in plans.items() if len(own.rate_factors) == 3} == {"base-flat"}
+    assert {name: (own.train_rows, own.test_rows) for name, own in plans.items()} == {
+        "flat": (9, 0),
+        "primary-flat": (0, 5),
+    }
+
+
+def test_the_main_tables_trained_rows_are_the_first_seed_of_the_primary_arms(tmp_path):
+    run = Run("cpu", tmp_path, {"run.pretrained": True})
+    first = [arm for arm in every_arm(run) if arm.name in ("primary-orpo", "primary-stacked", "primary-coarl")]
+    assert [arm.system for arm in first if arm.within(run).key(arm.replies) == run.key(arm.replies)] == [
+        "hippro",
+        "coarl",
+        "hipo",
+    ]
 
 
 @pytest.mark.parametrize("profile", ["cpu", "paper"])
@@ -160,87 +146,11 @@ def test_the_primary_arms_have_no_rule_of_length_and_one_model_and_budget(tmp_pa
     assert (rival.coarl.explain.model, rival.max_reply_tokens) == (method.model, method.max_reply_tokens)
 
 
-def signed(name, out):
-    (out / "made.txt").write_text(name)
-
-
-@pytest.fixture
-def signing(monkeypatch):
-    """Every recipe only writes down the name of its stage."""
-    monkeypatch.setattr("counterspeech.ablations.making.recipe_of", lambda _, name: partial(signed, name))
-
-
-def made_for(run, arm, stage):
-    [varied] = [one.within(run) for one in every_arm(run) if one.name == arm]
-    folder = Maker(varied).make(stage)
-    record = read_json(folder / "stage.json")
-    assert (record["name"], record["key"], varied.done(stage)) == (stage, folder.name, True)
-    return (folder / "made.txt").read_text()
-
-
-@pytest.mark.parametrize(
-    ("arm", "changes", "copied"),
-    [
-        ("large-stacked", {}, True),
-        ("large-flat", {}, False),
-        ("large-stacked", {"hippro.large_model": T5}, False),
-        ("large-stacked", {"ablations.smaller": ["hippro-matched-large:hippro.train_rows=8"]}, False),
-    ],
-)
-def test_a_large_arm_copies_only_what_hippro_large_made_with_its_settings(
-    tmp_path, signing, capsys, arm, changes, copied
-):
-    run = Run("cpu", tmp_path, changes, borrow=False)
-    run.make("large/prefix-strategy", partial(signed, "large/prefix-strategy"))
-    assert made_for(run, arm, "prefix-strategy") == "large/" * copied + "prefix-strategy"
-    assert "WARNING" not in capsys.readouterr().err
-
-
-def test_a_large_arm_copies_nothing_that_other_code_made(tmp_path, signing):
-    run = Run("cpu", tmp_path, borrow=False)
-    run.make("large/prefix-strategy", lambda out: (out / "made.txt").write_text("stale"))
-    assert made_for(run, "large-stacked", "prefix-strategy") == "prefix-strategy"
-
-
-def test_a_large_arm_copies_nothing_that_came_from_the_shipped_weights(tmp_path, signing):
-    run = Run("cpu", tmp_path, {"run.pretrained": True, "seed": 5})
-    run.make("large/rejected", partial(signed, "large/rejected"))
-    assert [made_for(run, "large-orpo", name) for name in ("prefix-emotion", "rejected")] == [
-        "prefix-emotion",
-        "rejected",
-    ]
-
-
-def test_the_longer_training_is_listed_beside_the_shipped_one(tmp_path):
-    run = Run("cpu", tmp_path, {"run.pretrained": True})
-    [longer] = [arm.within(run) for arm in every_arm(run) if arm.name == "longer"]
-    longer.make("prefix-emotion", lambda out: (out / "history.csv").write_text("step,dev_loss\n7,2.5\n"))
-    losses = emotion_losses(run, tmp_path / "none.csv").set_index("arm")[["step", "dev_loss"]]
-    assert losses.loc["longer"].tolist() == [7, 2.5]
-    shipped = pd.read_csv(PRETRAINED / "prefix-emotion" / "history.csv")
-    assert losses.loc["usual-epochs"].to_numpy().tolist() == shipped.to_numpy().tolist()
-
-
-def test_a_later_seed_s_matched_arm_comes_after_the_arm_whose_rates_it_takes(tmp_path):
-    run = Run("cpu", tmp_path, {"seed": 7, "ablations.arms": ["base-flat-seed2", "flat-seed1"]})
+def test_a_later_seed_comes_after_the_arm_whose_rates_it_takes(tmp_path):
+    asked = {"seed": 7, "hippro.rate_factors": [1.0, 3.0], "ablations.arms": ["primary-flat-seed2", "flat-seed1"]}
+    run = Run("cpu", tmp_path, asked)
     seeds = [(arm.name, (own := arm.within(run).settings).seed, own.hippro.rate_seed) for arm in chosen_arms(run)]
-    assert seeds == [("flat-seed1", 8, -1), ("base-flat", 7, -1), ("base-flat-seed2", 9, 7)]
-
-
-def test_a_search_is_listed_once_from_the_run_or_else_as_published_for_the_same_settings(tmp_path):
-    run = Run("cpu", tmp_path)
-    stacked, flat = (arm.within(run) for arm in every_arm(run) if arm.name in ("base-stacked", "base-flat"))
-    own = "learning_rate,dev_loss,kept\n0.1,2.0,True\n0.3,2.5,False\n"
-    stacked.make("prefix-strategy", lambda out: (out / "rates.csv").write_text(own))
-    keys = stacked.key("prefix-strategy"), flat.key("prefix-emotion"), "of other settings"
-    published = pd.DataFrame({"key": keys, "learning_rate": [7.0, 8.0, 9.0], "dev_loss": 1.0, "kept": True})
-    published.to_csv(tmp_path / "published.csv", index=False)
-    listed = searched_rates(run, tmp_path / "published.csv")[["arm", "stage", "learning_rate"]]
-    assert listed.to_numpy().tolist() == [
-        ["base-stacked", "prefix-strategy", 0.1],
-        ["base-stacked", "prefix-strategy", 0.3],
-        ["base-flat", "prefix-emotion", 8.0],
-    ]
+    assert seeds == [("flat-seed1", 8, -1), ("primary-flat", 7, -1), ("primary-flat-seed2", 9, 7)]
 
 
 def test_two_studies_models_for_one_setting_are_both_checked(tmp_path):
@@ -273,25 +183,6 @@ def test_a_strategys_usual_emotion_comes_from_the_training_rows():
     assert asks_the_usual_emotion(train, test).to_dict() == {"w": False, "x": False, "y": True, "z": True}
 
 
-def test_each_size_has_its_own_scores_and_differences_beside_the_paper_s(tmp_path):
-    def matched(size, **levels):
-        arms = {f"{size}-{name.replace('_', '-')}": level for name, level in levels.items()}
-        scores = {name: table.rename(columns={"sroc": "sc"}) for name, table in scores_of(**arms).items()}
-        save(tmp_path, f"hippro-matched-{size}", scores)
-
-    save(tmp_path, "raucg", scores_of(a=0.5))
-    assert by_size(tmp_path, ["sc"], 100).empty
-    matched("small", stacked=0.5, flat=0.6)
-    matched("base", stacked=0.9, flat=0.5, stacked_seed1=0.7, flat_seed1=0.7, orpo=0.8)
-    means = by_size(tmp_path, ["sc", "ec"], 100).set_index(["size", "line"])["mean"]
-    assert means["small"].to_dict() == pytest.approx(
-        {"stacked": 0.5, "flat": 0.6, "stacked minus flat": -0.1}, abs=1e-4
-    )
-    on_base = {"stacked": 0.8, "flat": 0.6, "orpo": 0.8, "stacked minus flat": 0.2, "orpo minus stacked": -0.1}
-    assert means["base"].to_dict() == pytest.approx(on_base, abs=1e-4)  # ORPO has only the first seed
-    assert means["XXL", "stacked minus flat"] == pytest.approx(0.928 - 0.470)
-
-
 def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
     save(
         tmp_path,
@@ -303,10 +194,14 @@ def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
 
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):
-    run = Run("cpu", tmp_path, borrow=False)
+    usual, shorter = (
+        Run(profile, tmp_path, borrow=False) for profile in ("cpu", str(PRETRAINED / "large" / "profile.toml"))
+    )
     records = PRETRAINED.rglob("stage.json")
     shipped = {path.parent.relative_to(PRETRAINED).as_posix(): read_json(path)["key"] for path in records}
-    assert shipped == {name: run.key(name) for name in shipped if name in STAGES}
+    assert shipped == {
+        name: (shorter if name.startswith("large/") else usual).key(name) for name in shipped if name in STAGES
+    }
 
 
 def test_an_unseen_target_is_in_no_training_pair(sample):
@@ -362,10 +257,11 @@ def test_ablations_and_main_tables_keep_each_others_rows(tmp_path):
     assert set(write_summary(tmp_path, 100)["study"]) == {"raucg", "raucg-retrieval"}
 
 
-def test_the_arms_on_the_main_tables_prefixes_wait_for_the_runs_own(tmp_path):
+def test_an_arm_waits_for_the_runs_own_stages_that_it_shares(tmp_path):
     plans = {
-        arms: make_plan(Run("demo", tmp_path, {"ablations.arms": [arms]}, borrow=False), ["11"])
-        for arms in ("hippro-rules", "longer", "stacked")
+        arm: make_plan(Run("demo", tmp_path, {"ablations.arms": [arm]}, borrow=False), ["11"])
+        for arm in ("zero-steps", "stacked")
     }
-    own = {arms: [job.stage for job in plan.jobs if not job.arm] for arms, plan in plans.items()}
-    assert {arms for arms, stages in own.items() if "prefix-strategy" in stages} == {"hippro-rules", "longer"}
+    own = {arm: [job.stage for job in plan.jobs if not job.arm] for arm, plan in plans.items()}
+    assert {arm for arm, stages in own.items() if "reverse" in stages} == {"zero-steps"}
+    assert not any("prefix-strategy" in stages for stages in own.values())

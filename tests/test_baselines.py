@@ -73,7 +73,7 @@ def test_a_tuned_writer_learns_and_reloads_and_ignores_its_batch(model, kind, tm
     torch.manual_seed(0)
     writer = Writer(model, **{kind: 3}, dtype=torch.float32)
     plan = Training(epochs=8.0, learning_rate=0.1 if kind == "tokens" else 0.003, **STEPS)
-    tune(writer, prompts.labelled, POSTS, POSTS, plan, 0, tmp_path)
+    tune(writer, prompts.labelled, POSTS, POSTS, plan, 0, tmp_path, 64)
     before, after = losses(tmp_path)
     assert after < 0.9 * before
     rows = writer.examples(prompts.labelled(POSTS), POSTS["reference"].tolist(), 16)
@@ -182,7 +182,7 @@ def test_coarls_last_phase_raises_its_reward(tmp_path):
     torch.manual_seed(0)
     sampling = {"samples": 4, "top_k": 50, "max_new_tokens": 4, "kl_weight": 0.01}
     plan = Reinforcement(epochs=24.0, learning_rate=0.003, **STEPS, **sampling)
-    coarl.reinforce(Writer(T5, rank=4), reward, POSTS, POSTS, plan, 0, tmp_path)
+    coarl.reinforce(Writer(T5, rank=4), reward, POSTS, POSTS, plan, 0, tmp_path, 64)
     before, after = losses(tmp_path)
     assert after < before - 0.2
 

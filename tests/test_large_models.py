@@ -64,6 +64,7 @@ def test_a_writer_learns_and_decodes(shrunk, tmp_path, architecture, kind):
         Training(**STEPS),
         0,
         tmp_path,
+        64,
     )
     assert dev_losses(tmp_path)[-1] < dev_losses(tmp_path)[0]
     for way in ({}, {"num_beams": 2}):
@@ -85,7 +86,7 @@ def test_a_whole_model_trains_and_loads_in_another_precision(shrunk, tmp_path, m
     plan = Adapter(**STEPS, model=shrunk["roberta"], rank=WHOLE_MODEL, max_tokens=16)
     train_classifier(rows, rows, ["cats", "hills"], plan, 0, tmp_path / "classifier")
     writer = Writer(shrunk["gpt2"], WHOLE_MODEL)
-    tune(writer, prompts.labelled, ROWS, ROWS, Training(**STEPS), 0, tmp_path / "writer")
+    tune(writer, prompts.labelled, ROWS, ROWS, Training(**STEPS), 0, tmp_path / "writer", 64)
     monkeypatch.setenv(PRECISION, "bf16" if precision == "fp32" else "fp32")
     classifier, writer = Classifier.load(tmp_path / "classifier"), Writer.load(tmp_path / "writer")
     assert classifier.predict(rows)["predicted"].tolist() == ["cats", "hills"]

@@ -333,9 +333,9 @@ def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_r
         ("replies/raucg/gpt2-ft", ["tuned/raucg/gpt2-ft"]),
     ],
 )
-def test_an_arm_with_no_change_gives_the_notebooks_replies(finished, tmp_path, sample, system, own):
+def test_an_arm_with_no_change_gives_the_notebooks_replies(finished, tmp_path, system, own):
     folder = without(finished, tmp_path / "run", system, *own)
-    made = Maker(Variant(Run(PROFILE, folder, borrow=False), {}, [system, *own]), sample).make(system)
+    made = Maker(Variant(Run(PROFILE, folder, borrow=False), {}, [system, *own])).make(system)
     assert read_rows(made)["reply"].tolist() == replies(finished, system)["reply"].tolist()
 
 

@@ -271,7 +271,11 @@ def test_no_claim_goes_untested_for_a_misspelt_name(tmp_path):
     known |= {tuple(name.split("/")[1:]) for name in STAGES if name.startswith("replies/")}
     known |= {(study, name) for study in CONTROLS for name in (*CONTROLS[study], *paper_table(study).index)}
     known |= {("raucg", "gpt2"), ("raucg", "t0")}
-    confounds = set(confounds_of(load_settings("cpu", {"baselines.gpt2_model": "another"}))["confound"])
+    confounds = set(
+        confounds_of(load_settings("cpu", {"baselines.gpt2_model": "another", "hippro.generation.long_tokens": 9}))[
+            "confound"
+        ]
+    )
     for claim in read_claims():
         assert set(claim.confounds) <= confounds
         assert claim.check in ("", *ON_ITS_TABLES, *ON_OUR_RESULTS)
@@ -288,9 +292,11 @@ def test_a_central_claim_takes_the_fairest_arms_that_were_run(tmp_path):
         return list(zip(rows["lead"].round(3), rows["verdict"], strict=True))
 
     main = {"hippro": (0.9, 0.05), "flan-retrieval": (0.3, 0), "coarl": (0.4, 0)}
-    assert found("hippro", **main) == [(0.6, "confounded"), (0.5, "confounded")]
-    forced = under_seeds("base-orpo", 0.79, 0.8, 0.81)
-    assert found("hippro-matched-base", **forced) == [(0.5, "confounded"), (0.4, "confounded")]
+    assert found("hippro", **main) == [(0.6, "supported"), (0.5, "confounded")]
+    assert found("hippro-primary", **under_seeds("primary-orpo", 0.69, 0.7)) == [
+        (0.6, "supported"),
+        (0.5, "confounded"),
+    ]
     free = under_seeds("primary-orpo", 0.69, 0.7, 0.71)
     assert found("hippro-primary", **free) == [(0.4, "supported"), (0.3, "confounded")]
     equal = under_seeds("primary-coarl", 0.5, 0.5, 0.5, wobble=0)

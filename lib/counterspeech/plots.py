@@ -186,16 +186,3 @@ def score_panels(
         axes.set(title=title, xlabel="mean", ylabel="system" * axes.get_subplotspec().is_first_col())
     for axes in panels[len(titles) :]:
         axes.set_axis_off()
-
-
-def size_lines(axes: Any, rows: pd.DataFrame, lines: Sequence[str], sizes: Sequence[str]) -> None:
-    """For each `line`, its `mean` with its interval at each `size`. The last size is a paper's, and stands apart."""
-    for place, line in enumerate(lines):
-        own, colour = rows[rows["line"] == line].set_index("size").reindex(sizes), COLOURS[place]
-        x = [at + 0.1 * (place - (len(lines) - 1) / 2) for at in range(len(sizes))]
-        axes.vlines(x, own["low"], own["high"], color=colour)
-        axes.plot(x[:-1], own["mean"].iloc[:-1], "o-", color=colour, markersize=3, label=line)
-        axes.plot(x[-1], own["mean"].iloc[-1], "D", color=colour, fillstyle="none")
-    axes.axvspan(len(sizes) - 1.5, len(sizes) - 0.5, color="#F0F0F0", linewidth=0, zorder=0)
-    axes.set_xticks(range(len(sizes)), sizes)
-    axes.set_xlim(-0.5, len(sizes) - 0.5)

@@ -23,6 +23,7 @@ EXPLANATIONS = {
     "emotion": ("What might a reader of this post feel?", "A reader might answer it with {}."),
     "strategy": ("How might a reader of this post react?", "A reader might write a reply that is {}."),
 }
+EXPLANATION_TOKENS = 64  # more than any of those answers has
 Reward = Callable[[Sequence[str], Sequence[str]], np.ndarray]  # of posts and their replies
 
 

@@ -24,7 +24,7 @@ def tune(
     plan: Training,
     seed: int,
     folder: Path,
-    max_reply_tokens: int = 64,
+    max_reply_tokens: int,
 ) -> None:
     """Train the writer to answer each row's prompt with its `reference`; save what does best on `dev` in `folder`."""
 

@@ -89,7 +89,8 @@ def gps_selection(run: Run, study: str, out: Path) -> None:
 def coarl_explain(run: Run, out: Path) -> None:
     plan, seed = run.settings.baselines.coarl.explain, run.settings.seed
     train, dev = map(coarl.explanations, pairs(run, "hippro"))
-    tune(new_writer(plan, seed), lambda rows: rows["prompt"].tolist(), train, dev, plan, seed, out)
+    writer, longest = new_writer(plan, seed), coarl.EXPLANATION_TOKENS
+    tune(writer, lambda rows: rows["prompt"].tolist(), train, dev, plan, seed, out, longest)
 
 
 def coarl_answer(run: Run, out: Path) -> None:

@@ -94,23 +94,19 @@ def read_claims() -> list[Claim]:
 
 
 def preferred(claim: Claim, ours: Findings) -> Claim:
-    """The claim, moved to the first matched study that has scored all its systems under every seed.
+    """The claim, moved to the study with seeds if that has scored all its systems under every seed.
 
-    If none has the rivals, an `averaged` claim still takes the mean of the method's seeds.
+    If the study lacks the rivals, an `averaged` claim still takes the mean of the method's seeds.
     """
-    seeds, choices = _file()["matched"]["seeds"], list[Claim]()
-    for study, own in _file()["matched"]["studies"].items():
-        arms = {name: arm for name, arm in own["arms"].items() if all(ours.ran(study, arm + end) for end in seeds)}
-        if not (claim.study and claim.rivals and claim.system in arms):
-            continue
-        moved = replace(claim, system=arms[claim.system], seeds=seeds, paper_system=claim.paper_system or claim.system)
-        moved = replace(moved, paper_rivals=claim.paper_rivals or claim.rivals)
-        if set(claim.rivals) <= set(arms):
-            return replace(moved, study=study, rivals=[arms[name] for name in claim.rivals], confounds=())
-        if claim.averaged:
-            left = [name for name in claim.confounds if name not in own.get("free_of", ())]
-            choices.append(replace(moved, study=f"{study}+{claim.study}", confounds=left))
-    return next(iter(choices), claim)
+    study, seeds, named = (_file()["seeded"][part] for part in ("study", "seeds", "arms"))
+    arms = {name: arm for name, arm in named.items() if all(ours.ran(study, arm + seed) for seed in seeds)}
+    if not (claim.study and claim.rivals and claim.system in arms):
+        return claim
+    moved = replace(claim, system=arms[claim.system], seeds=seeds, paper_system=claim.paper_system or claim.system)
+    moved = replace(moved, paper_rivals=claim.paper_rivals or claim.rivals)
+    if set(claim.rivals) <= set(arms):
+        return replace(moved, study=study, rivals=[arms[name] for name in claim.rivals], confounds=())
+    return replace(moved, study=f"{study}+{claim.study}") if claim.averaged else claim
 
 
 def confounds_of(settings: Settings) -> pd.DataFrame:

@@ -42,6 +42,8 @@ JUDGES = {
 GONE = ("langevin.tuned", "langevin.vocabulary", "langevin.refresh", "retrieval.topic_share", "retrieval.shortlist")
 # The stages that read other settings now.
 REREAD = r"index|evidence|speed|scaling|replies/raucg/(raucg-search|raucg-large|writer-\w+|gpt2-(greedy|beam|top.))"
+RETIRED_STUDIES = r"hippro-(rules|epochs|matched-\w+)"  # their rows stay in `results/`
+RETIRED_ARMS = rf"{RETIRED_STUDIES}|(small|base|large)-.+|no-(forced-length|bans|rules)|both-rules|longer|usual-epochs"
 NAMING_SYSTEMS = ("results/*.csv", "results/raucg/*", "replies/raucg/*", "tables/*", "baselines/*", "ratings/*/key.csv")
 
 
@@ -56,6 +58,8 @@ def _system(name: str) -> str:
 
 
 def _arm(name: str) -> str:
+    if re.fullmatch(RETIRED_ARMS, name):
+        return "none"
     return name.replace("raucg-search:", "raucg-langevin:").replace("strict-stance", "ssf")
 
 
@@ -67,6 +71,8 @@ def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
         new["search.model"] = old["raucg.model"]
     if "retrieval.topic_share" in old:
         new |= {"retrieval.hostile_only": False, "retrieval.min_sta": 0.0}
+    if "ablations.smaller" in new:
+        new["ablations.smaller"] = [line for line in new["ablations.smaller"] if not re.match(RETIRED_STUDIES, line)]
     lists = {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting, "ablations.arms": _arm}
     for name, changed in lists.items():
         if name in new:

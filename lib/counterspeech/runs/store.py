@@ -283,17 +283,6 @@ class Run:
             if self.stages[name].weights and not self.shipped(name):
                 shutil.copytree(folder, self._own_folder(name, workdir))
 
-    def adopt(self, name: str, source: Path, build: Callable[[Path], object]) -> None:
-        """Copy a finished stage that did the work of `build` under another name, unless this one is made or begun."""
-        folder, partial = self._own_folder(name), self._own_folder(name).with_suffix(".partial")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with locked(folder.with_suffix(".lock"), name):
-            if not any(path.exists() for path in (folder, partial, folder.with_suffix(".redo"))):
-                shutil.copytree(source, partial)
-                about = {"key": folder.name, "stage": asdict(self.stages[name]), "code": code_of(build)}
-                write_json(partial / RECORD, _record(source) | self._identity(name) | about)
-                partial.rename(folder)
-
     def wants(self, system: str, study: str = "") -> bool:
         """Whether the run is to make this system. A role, such as `chat-zero`, covers each model that fills it.
 
