@@ -58,6 +58,7 @@ EXPECTED = {
             "control": ("orpo", {"hippro.epsilon"}, {"prefix-orpo", HIPPRO}),
             "coarl": ("orpo", set(), COARL),
             "flat": ("stacked", {"hippro.hierarchy", "hippro.prefix_tokens"}, PREFIXES),
+            "late-flat": ("stacked", {"hippro.stack", "hippro.prefix_tokens"}, PREFIXES),
             "stacked": ("orpo", set(), {HIPO}),
         }.items()
     },
@@ -194,14 +195,12 @@ def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
 
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):
-    usual, shorter = (
-        Run(profile, tmp_path, borrow=False) for profile in ("cpu", str(PRETRAINED / "large" / "profile.toml"))
-    )
+    usual = Run("cpu", tmp_path, borrow=False)
+    shorter = Run(str(PRETRAINED / "large" / "profile.toml"), tmp_path, borrow=False)
     records = PRETRAINED.rglob("stage.json")
     shipped = {path.parent.relative_to(PRETRAINED).as_posix(): read_json(path)["key"] for path in records}
-    assert shipped == {
-        name: (shorter if name.startswith("large/") else usual).key(name) for name in shipped if name in STAGES
-    }
+    runs = {name: shorter if name.startswith("large/") else usual for name in shipped if name in STAGES}
+    assert shipped == {name: run.key(name) for name, run in runs.items()}
 
 
 def test_an_unseen_target_is_in_no_training_pair(sample):
@@ -214,14 +213,15 @@ def test_an_unseen_target_is_in_no_training_pair(sample):
 
 
 def test_flat_and_decoder_only_prefixes_train_the_tables_that_they_should(tmp_path, sample):
-    def second_step(name, tokens, **shape):
+    def second_step(name, tokens, stack=True, **shape):
         (folder := tmp_path / name).mkdir()
         new_prefix("google/flan-t5-small", tokens, 32, 8, sample.hippro_posts().head(2), 0, **shape).save(folder)
-        model = stacked_prefix(folder)
+        model = stacked_prefix(folder, stack)
         assert model.attributes == ["strategy", "emotion"]
         return {name: (table.shape[3], table.requires_grad) for name, table in model.tables.items()}
 
     assert second_step("flat", 6, hierarchy=False) == {"alpha": (6, True), "beta": (6, True)}
+    assert second_step("late", 6, stack=False) == {"alpha": (6, True), "beta": (6, True)}
     assert second_step("decoder", 3, encoder_prefix=False) == {"beta": (3, False), "delta": (3, True)}
 
 

@@ -245,6 +245,7 @@ def test_a_limit_of_zero_means_all_rows(train):
 def test_a_setting_redoes_only_the_stages_that_it_changes(setting, value, redone, tmp_path):
     before, after = (Run(PROFILE, tmp_path, change, borrow=False) for change in ({}, {f"hippro.{setting}": value}))
     names = [name for name, stage in before.stages.items() if stage.notebook == "07" and "large" not in name]
+    names += ["selector", "replies/hippro/hippro-select"]
     assert {name.split("/")[-1] for name in names if before.key(name) != after.key(name)} == redone
 
 

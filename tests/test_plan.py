@@ -53,8 +53,8 @@ def test_only_the_judges_and_models_of_the_metrics_are_planned(tmp_path, metric,
     assert plan.models == [*models, "google/flan-t5-small"]
 
 
-def test_notebook_07_trains_the_selector_only_for_the_system_that_uses_it(tmp_path):
-    plans = [planned(tmp_path, {"run.systems": [system]}, ["07"]) for system in ("hippro", "hippro-select")]
+def test_notebook_08_trains_the_selector_only_for_the_system_that_uses_it(tmp_path):
+    plans = [planned(tmp_path, {"run.systems": [system]}, ["08"]) for system in ("flan-zero", "hippro-select")]
     assert ["selector" in to_do(plan) for plan in plans] == [False, True]
 
 

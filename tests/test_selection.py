@@ -107,11 +107,11 @@ def test_only_a_post_without_a_good_sample_gets_more_and_the_checker_sways_the_c
     assert [(own["reply"], len(own["samples"])) for own in answers] == [(good, 1), (good, 2), (bad, 3)]
 
 
-def test_notebook_07_gets_the_checker_only_if_it_asks_it(tmp_path):
+def test_notebook_08_gets_the_checker_only_if_it_asks_it(tmp_path):
     on, off = (Run("cpu", tmp_path, {"hippro.recheck.soundness": weight}, borrow=False) for weight in (3.0, 0.0))
-    plans = [planning.make_plan(run, ["07"]) for run in (on, off)]
+    plans = [planning.make_plan(run, ["08"]) for run in (on, off)]
     assert ["checker" in [job.stage for job in plan.jobs] for plan in plans] == [True, False]
-    assert [plan.notebooks for plan in plans] == [["07"]] * 2
+    assert [plan.notebooks for plan in plans] == [["08"]] * 2
     assert planning.make_plan(on, ["09"]).notebooks == ["09"]
 
 

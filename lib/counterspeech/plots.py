@@ -72,9 +72,10 @@ def figure(
         files = {"png": picture(drawing)}
         drawing.set_layout_engine(None)  # laying it out is most of the work, and is done
         files |= {kind: _saved(drawing, kind) for kind in FORMATS if kind not in files}
-    for kind, content in files.items() if launch.rank() == 0 else ():
-        with atomic(run.folder / "figures" / f"{name}.{kind}") as scratch:
-            scratch.write_bytes(content)
+    if launch.rank() == 0:
+        for kind, content in files.items():
+            with atomic(run.folder / "figures" / f"{name}.{kind}") as scratch:
+                scratch.write_bytes(content)
     display(Image(files["png"], alt=title))
 
 
@@ -183,6 +184,6 @@ def score_panels(
     """A panel for each metric in `titles`: each system's mean, with its interval."""
     for axes, (metric, title) in zip(panels, titles.items(), strict=False):
         intervals(axes, summary[summary["metric"] == metric].set_index("system").reindex(systems))
-        axes.set(title=title, xlabel="mean", ylabel="system" * axes.get_subplotspec().is_first_col())
+        axes.set(title=title, xlabel="mean", ylabel="system" if axes.get_subplotspec().is_first_col() else "")
     for axes in panels[len(titles) :]:
         axes.set_axis_off()

@@ -21,6 +21,7 @@ NEUTRAL = {
     "knowledge.source": "cmv",
     "retrieval.min_sound": 0.0,
     "hippro.hierarchy": True,
+    "hippro.stack": True,
     "hippro.encoder_prefix": True,
     "hippro.rate_factors": [],
     "hippro.rate_seed": -1,
@@ -252,6 +253,7 @@ class Hippro(Section):
     large_model: str = "google/flan-t5-large"
     prefix_tokens: Count
     hierarchy: bool
+    stack: bool
     encoder_prefix: bool
     max_input_tokens: Annotated[int, Field(ge=16)]  # the strategy and the emotion must leave room for a post
     max_reply_tokens: Count

@@ -92,6 +92,7 @@ def _primary(run: Run) -> Iterator[Arm]:
         "coarl": ("coarl", {f"baselines.coarl.{name}": value for name, value in equal.items()}),
         "stacked": ("hipo", {}),
         "flat": ("hipo", _flat(run)),
+        "late-flat": ("hipo", _flat(run) | {"hippro.hierarchy": True, "hippro.stack": False}),
     }
     for repeat, ending in enumerate(SEEDS):
         same_rates = {"hippro.rate_seed": run.settings.seed} if repeat and values["hippro.rate_factors"] else {}

@@ -51,7 +51,8 @@ def instructing(examples: Examples | None = None, wording: int = 0) -> Prompter:
     asked = ["hate_speech", "strategy", "emotion"]
 
     def request_for(post: str, strategy: str, emotion: str) -> dict[str, str]:
-        way, feeling = WAYS.get(strategy, f"is {strategy}"), f" Its emotion is {emotion}." * (emotion != ANY)
+        way = WAYS.get(strategy, f"is {strategy}")
+        feeling = "" if emotion == ANY else f" Its emotion is {emotion}."
         return {"role": "user", "content": REQUESTS[wording].format(post=_line(post), way=way, feeling=feeling)}
 
     def chats(posts: pd.DataFrame) -> list[Chat]:

@@ -32,8 +32,9 @@ def _run(args: argparse.Namespace) -> None:
 
     checks.check_inputs(run, args.gpus)
     plan = make_plan(run, args.only, args.redo)
-    for line in checks.about_shipped(run, [job.stage for job in plan.jobs]) if launch.rank() == 0 else []:
-        print(line)
+    if launch.rank() == 0:
+        for line in checks.about_shipped(run, [job.stage for job in plan.jobs]):
+            print(line)
     if args.dry_run:
         from counterspeech.runs.dry_run import describe
 
@@ -66,18 +67,17 @@ def _validate(args: argparse.Namespace) -> None:
 
 
 def _download(args: argparse.Namespace) -> None:
-    from counterspeech.ablations.arms import chosen_arms
     from counterspeech.data import downloads
     from counterspeech.drafting.responding import shipped_models
     from counterspeech.models.loading import download
     from counterspeech.runs import manifest
     from counterspeech.runs.store import Run
 
-    settings = (run := Run(args.profile)).settings
-    sized = {arm.changes["hippro.model"] for arm in chosen_arms(run) if "hippro.model" in arm.changes}
-    for pin in downloads.pins().values() if settings.data.source == "real" else []:
-        print(downloads.fetch(pin))
-    for name in sorted({*manifest.model_names(settings), *shipped_models(), *sized}):
+    settings = Run(args.profile).settings
+    if settings.data.source == "real":
+        for pin in downloads.pins().values():
+            print(downloads.fetch(pin))
+    for name in sorted({*manifest.model_names(settings), *shipped_models()}):
         download(name)
         print(name)
 

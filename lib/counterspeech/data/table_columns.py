@@ -149,7 +149,8 @@ def _check_texts(top: pd.DataFrame, columns: Columns) -> None:
     for name in (name for name in ("hate_speech", "reply", "reference", "text") if name in top.attrs["taken"]):
         cells = [cell for cell in top[name].explode() if cell]
         numbers = all(re.fullmatch(r"[-+\[]?\d[\d\s.,:/%\]e-]*|true|false", cell, re.IGNORECASE) for cell in cells)
-        labels = all(re.fullmatch(r"[\w/-]{1,20}" + r"(?: \w+){0,2}" * (name not in columns.chosen), c) for c in cells)
+        more_words = "" if name in columns.chosen else r"(?: \w+){0,2}"
+        labels = all(re.fullmatch(r"[\w/-]{1,20}" + more_words, cell) for cell in cells)
         repeat = name == "hate_speech" and 1 < len(set(cells)) <= len(cells) / 2 and " " not in "".join(cells)
         if (numbers and len(cells) > (0 if prose else 1)) or (labels and len(cells) > 1 and (prose or repeat)):
             found = f"the column {top.attrs['taken'][name]!r} holds numbers or labels, such as {cells[0][:30]!r}"

@@ -79,7 +79,8 @@ def _check(rows: Iterator[tuple[int, list[str], list[str]]], mark: str, needed: 
     """Refuse a ragged row, and a quoted cell whose lines would each be a whole row: its quotes may be a post's own."""
     _, header, [*_, last] = next(rows)
     width, ending = max(i for i, cell in enumerate(header, 1) if cell.strip()), last.endswith("\r\n")
-    separator = re.compile(re.escape(mark) + "(?! )" * (mark != "\t" and f"{mark} " not in last))  # ", " is prose
+    spaced_is_prose = mark != "\t" and f"{mark} " not in last  # as ", " is, unless the header has it
+    separator = re.compile(re.escape(mark) + ("(?! )" if spaced_is_prose else ""))
     lengths, doubt, quotes, above = set(), "", False, width
     for number, row, lines in rows:
         if lines[-1].endswith("\r") and not last.endswith("\r") and next(rows, None):

@@ -97,8 +97,9 @@ def _write_xlsx(rows: Rows, path: Path) -> None:
 def text_cells(sheet: Any, row: list[Any]) -> list[Any]:
     """A row's cells for an openpyxl sheet, in which text stays text."""
     cells = [openpyxl.cell.WriteOnlyCell(sheet, _xlsx_value(value)) for value in row]
-    for cell in (cell for cell in cells if isinstance(cell.value, str)):
-        cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
+    for cell in cells:
+        if isinstance(cell.value, str):
+            cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
     return cells
 
 

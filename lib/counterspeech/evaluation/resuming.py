@@ -24,8 +24,9 @@ class Batches:
         self.keeping = True
 
     def __exit__(self, failure: type | None, *_: object) -> None:
-        for folder in self.folders if failure is None else []:
-            shutil.rmtree(folder, ignore_errors=True)
+        if failure is None:
+            for folder in self.folders:
+                shutil.rmtree(folder, ignore_errors=True)
         self.keeping, self.folders = False, []
 
     def map(self, work: Callable[[pd.DataFrame], pd.DataFrame], table: pd.DataFrame, recipe: object) -> pd.DataFrame:

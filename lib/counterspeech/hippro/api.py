@@ -27,6 +27,7 @@ OVERRIDABLE = (
     "seed",
     "hippro.prefix_tokens",
     "hippro.hierarchy",
+    "hippro.stack",
     "hippro.encoder_prefix",
     "hippro.max_input_tokens",
     "hippro.max_reply_tokens",
@@ -111,7 +112,7 @@ class HiPPrO:
             strategy, emotion, rejected, orpo = (Path(scratch, name) for name in ("1a", "1b", "rejected", "2"))
             prefixed = new_prefix(plan.model, *sizes, train, seed, labels=labels, **shape)
             train_prefix(prefixed, train, dev, plan.strategy, seed, strategy)
-            prefixed = stacked_prefix(strategy)
+            prefixed = stacked_prefix(strategy, plan.stack)
             train_prefix(prefixed, train, dev, plan.emotion, seed, emotion)
             prefixed = Prefixed.load(emotion)
             answered = first_rows(train, plan.preference_rows), dev.head(plan.orpo.dev_examples)

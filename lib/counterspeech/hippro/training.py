@@ -49,16 +49,17 @@ def new_prefix(
     return prefixed
 
 
-def stacked_prefix(strategy_folder: Path) -> Prefixed:
+def stacked_prefix(strategy_folder: Path, stack: bool = True) -> Prefixed:
     """Eq. 2's starting point: the trained α and β, frozen, and γ and δ as their copies. It reads the emotion too.
 
-    A flat prefix reads it already, and simply goes on training.
+    A flat prefix reads it already, and simply goes on training. Without `stack`, so do α and β.
     """
     prefixed = Prefixed.load(strategy_folder)
-    if "emotion" in prefixed.attributes:
-        prefixed.tables.requires_grad_(True)
-    else:
+    if stack and "emotion" not in prefixed.attributes:
         prefixed.stack(["strategy", "emotion"])
+    else:
+        prefixed.attributes = ["strategy", "emotion"]
+        prefixed.tables.requires_grad_(True)
     return prefixed
 
 

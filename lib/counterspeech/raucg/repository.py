@@ -60,7 +60,8 @@ class Repository:
         """The sentences that are not evidence, a line for each with the reason, to follow a message."""
         rows = self.sentences[~self.sentences["verdict"].isin(["kept", "repeated"])]
         lines = [f"  {verdict}: {text[:200]!r}" for text, verdict in rows[["text", "verdict"]].head(most).to_numpy()]
-        lines += [f"  and {len(rows) - most} more"] * (len(rows) > most)
+        if len(rows) > most:
+            lines.append(f"  and {len(rows) - most} more")
         way_out = "To have a row of your table quoted whole and unchecked, put yes in a column named keep."
         return "\n".join([" Dropped:", *lines, way_out]) if lines else ""
 
@@ -118,7 +119,8 @@ def _judged(debate: Debate, text: str, min_words: int, max_words: int) -> list[t
         return [(" ".join(text.split()), debate.verdicts[text])]
     parts, judged = whole_sentences(text), []
     for part, doubt in zip(parts, doubtful(parts, "" if debate.post == text else debate.post), strict=True):
-        part = unlabelled(part) + "." * (len(parts) == 1 and part[-1].isalnum())
+        stop = "." if len(parts) == 1 and part[-1].isalnum() else ""
+        part = unlabelled(part) + stop
         judged.append((part, MYTH if doubt else form_verdict(_NOT_OF_A_FORUM.sub("X", part), min_words, max_words)))
     return judged
 

@@ -27,6 +27,8 @@ from counterspeech.runs.baselines import Tuned, baseline_named
 from counterspeech.runs.stages import study_of, system_of
 from counterspeech.runs.store import Run
 
+RAUCG_REPLY_TOKENS = 64  # where its rivals' training replies are cut: twice the length of its own replies
+
 
 def pairs(run: Run, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """For training, and for development."""
@@ -66,8 +68,10 @@ def tuned(run: Run, stage: str, out: Path) -> None:
     def train(run: Run, out: Path) -> None:
         plan = attrgetter(baseline.plan)(run.settings)
         plan = plan.model_copy(update={"model": baseline.model or plan.model})
-        prompter, longest = TUNED_PROMPTS[baseline.study], run.settings.baselines.max_reply_tokens
-        tune(new_writer(plan, seed), prompter, *pairs(run, baseline.study), plan, seed, out, longest)
+        longest = run.settings.baselines.max_reply_tokens if baseline.study == "hippro" else RAUCG_REPLY_TOKENS
+        tune(
+            new_writer(plan, seed), TUNED_PROMPTS[baseline.study], *pairs(run, baseline.study), plan, seed, out, longest
+        )
 
     rates.search_rate(run, baseline.plan, train, out)
 

@@ -1,4 +1,4 @@
-"""HiPPrO's stages, in the order of notebook 07. A recipe that trains prefixes also returns them."""
+"""HiPPrO's stages, in the order of notebook 07, and then ours. A recipe that trains prefixes also returns them."""
 
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def strategy_prefix(run: Run, out: Path) -> Prefixed:
 def emotion_prefix(run: Run, out: Path) -> Prefixed:
     plan, (train, dev) = run.settings.hippro, rows(run)
     train = with_rare_pairs(train, plan.pair_rows)  # some pairs, such as positive surprise, have hardly any rows
-    model = stacked_prefix(run.need("prefix-strategy"))
+    model = stacked_prefix(run.need("prefix-strategy"), plan.stack)
     train_prefix(model, train, dev, plan.emotion, run.settings.seed, out)
     return model
 

@@ -41,7 +41,8 @@ def search_rate(run: Run, section: str, train: Callable[[Run, Path], object], ou
     The multiples are `hippro.rate_factors` or `baselines.rate_factors`. With none, it trains once, in `out` itself.
     """
     values, setting = run.settings.flat(), f"{section}.learning_rate"
-    if not values[factors := f"{section.split('.')[0]}.rate_factors"]:
+    factors = f"{section.split('.')[0]}.rate_factors"
+    if not values[factors]:
         train(run, out)
         return out
     losses = {}

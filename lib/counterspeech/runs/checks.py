@@ -127,8 +127,9 @@ def check_inputs(run: Run, processes: int) -> None:
     if run.settings.run.metrics:
         from counterspeech.evaluation.metrics import DECLARED
 
-        for metric in set(run.settings.run.metrics).difference(DECLARED):
-            raise unknown("metric", metric, DECLARED)
+        for metric in run.settings.run.metrics:
+            if metric not in DECLARED:
+                raise unknown("metric", metric, DECLARED)
     for arm in chosen_arms(run)[:1]:
         arm.within(run)
     if run.settings.data.unseen and not run.settings.data.file:

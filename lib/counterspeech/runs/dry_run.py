@@ -94,7 +94,7 @@ def _downloads(run: Run, models: Sequence[str]) -> list[str]:
     for name in (name for name in models if not is_here(name)):
         if entry := catalogue().get(name):
             total += entry.download_gb
-            gate = "; GATED: accept its terms on huggingface.co, and run `hf auth login`" * entry.gated
+            gate = "; GATED: accept its terms on huggingface.co, and run `hf auth login`" if entry.gated else ""
             lines.append(f"  {name}: {entry.download_gb:.1f} GB; {entry.licence}{gate}")
         else:
             lines.append(f"  {name}: not on this machine, and of unknown size and terms")

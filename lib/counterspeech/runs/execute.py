@@ -74,8 +74,9 @@ def carry_out(plan: Plan, processes: int = 1) -> None:
         if source and launch.world_size() == 1 and _only_teaches(run, part) and is_unchanged(source, run):
             _say("      reused, with all its stages: nothing has changed since it ran")
             continue
-        for job in (job for job in part.jobs if job.state == SHIPPED):
-            _say(f"{job.stage}: shipped.")
+        for job in part.jobs:
+            if job.state == SHIPPED:
+                _say(f"{job.stage}: shipped.")
         if source:
             execute(source, run, processes)
         else:

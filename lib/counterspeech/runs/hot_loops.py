@@ -148,7 +148,8 @@ class HotLoops:
 
     def tuning(self, plan: Tuning, name: str) -> str:
         writer = Writer(self.stand_in(name), plan.rank, plan.tokens)
-        work = partial(tune, writer, prompts.labelled, *_brief(plan), 0, self._scratch())
+        longest = self.settings.baselines.max_reply_tokens
+        work = partial(tune, writer, prompts.labelled, *_brief(plan), 0, self._scratch(), longest)
         return _rate(_step_seconds(work), "a step")
 
     def prompting(self, name: str, rules: Generation, way: str) -> str:

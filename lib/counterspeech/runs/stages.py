@@ -107,7 +107,8 @@ def _declared(baseline: Baseline) -> list[Stage]:
     ways = ("baselines.ways",) if study == "raucg" else ()
     rows = ("hippro.train_rows",) if study == "hippro" else ()
     if isinstance(baseline, Tuned):
-        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, _LONGEST, *listed))
+        longest = (_LONGEST,) if study == "hippro" else ()
+        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, *longest, *listed))
         replies = _baseline(study, name, model or f"{baseline.plan}.model", ways, (weights.name,))
         return [replace(weights, model=model, version=version, if_set=rows), replies]
     named = listed or (() if own_model(baseline) else (model,))
@@ -162,7 +163,7 @@ def _sampler(system: str, *sizes: str, slow: bool = False) -> Stage:
 def _hippro() -> Iterator[Stage]:
     """The paper's method, from its first prefix to its replies."""
     yield _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", *_RATES))
-    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.emotion", *_RATES)
+    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.stack", "hippro.emotion", *_RATES)
     yield _trained("prefix-emotion", "07", reads, ("prefix-strategy",))
     pairs = ("data", "hippro.preference_rows", "hippro.orpo.dev_examples")
     yield Stage("rejected", "07", pairs, ("prefix-emotion",), together=True, interim=True)
@@ -234,10 +235,10 @@ STAGES = {
         _search("writer-plain", ("data", "raucg.batch_size"), ("screen",)),
         _search("writer-evidence", ("raucg.batch_size",), ("evidence", "guide", "screen")),
         *_hippro(),
-        _trained("selector", "07", ("hippro.selector",)),
+        _trained("selector", "08", ("hippro.selector",)),
         Stage(
             "replies/hippro/hippro-select",
-            "07",
+            "08",
             ("seed", *_HIPPRO_REPLIES, "hippro.select", "retrieval.encoder"),
             ("prefix-orpo", "selector", "screen"),
             together=True,

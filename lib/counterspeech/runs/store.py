@@ -149,8 +149,9 @@ class Run:
         """The run in `folder`, with the settings and data that it last had. Its files of data need not be there."""
         recorded, changes = manifest.read(folder), dict(changes or {})
         settings, trained = NEUTRAL | recorded["settings"], shipped_settings()
-        for stage in recorded.get("shipped", trained) if settings["run.pretrained"] else ():
-            settings |= trained.get(stage, {})
+        if settings["run.pretrained"]:
+            for stage in recorded.get("shipped", trained):
+                settings |= trained.get(stage, {})
         run = cls("cpu", folder, settings | {"run.reuse": "", **changes}, borrow=False)
         run.profile, run.overrides, run.is_saved = recorded["profile"], recorded["overrides"], True
         if not changes.keys() & manifest.DATA:
@@ -253,8 +254,9 @@ class Run:
 
     def redo(self, *names: str) -> None:
         """Delete these stages as the present settings have them, and all that was made from them, under any key."""
-        for name in (name for name in names if name in self.stages and self.shipped(name)):
-            say(f"{name}: shipped, so it is not made again. To train it, leave out --pretrained.")
+        for name in names:
+            if name in self.stages and self.shipped(name):
+                say(f"{name}: shipped, so it is not made again. To train it, leave out --pretrained.")
         folders = {self._own_folder(name) for name in self.resting_on(*names)}
         made = {path.parent.with_suffix(""): _record(path.parent) for path in (self.folder / "stages").rglob(RECORD)}
         while more := {
@@ -379,11 +381,10 @@ class Run:
             changed = [part for part in then if code.get(part, then[part]) != then[part]] or ["its recipe"]
             places = ", ".join(part.replace("__main__", "a cell").removeprefix("counterspeech.") for part in changed)
             made = f" at commit {record['commit']}" if record.get("commit") else ""
+            in_a_cell = "" if isinstance(self, Variant) else f" In a cell, call `run.redo({name!r})` first."
             say(
                 f"WARNING: {name} was made{made} by other code than today's (see {places}), and may be stale. "
-                f"`counterspeech run --redo {name}` remakes it and what depends on it."
-                + f" In a cell, call `run.redo({name!r})` first."
-                * (not isinstance(self, Variant))
+                f"`counterspeech run --redo {name}` remakes it and what depends on it.{in_a_cell}"
             )
 
     def record(self, more_models: Sequence[str] = ()) -> None:
