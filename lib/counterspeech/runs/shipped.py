@@ -15,7 +15,8 @@ FREE = ("seed", "data", "knowledge")
 def shipped_settings() -> dict[str, dict[str, Any]]:
     """For each stage that ships, the `cpu` profile's settings for it and for the stages that it was trained from.
 
-    They are what it was trained with, except that `hippro-large`'s prefixes had less training (docs/hippro.md).
+    They are what it was trained with, except that `hippro-large`'s prefixes had less training.
+    Those settings are in `large/profile.toml`.
     """
     cpu = load_settings("cpu").flat()
 
