@@ -26,7 +26,7 @@ from scripted_server import scripted_server
 GPT2, T5, BART = "distilbert/distilgpt2", "google/flan-t5-small", "facebook/bart-base"
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SETTINGS = load_settings("cpu")
-STEPS = {"batch_size": 4, "checks": 1, "patience": 2, "dev_examples": 4}
+STEPS = {"batch_size": 4, "checks": 1, "dev_examples": 4}
 RULES = Generation(max_new_tokens=8)
 POSTS = pd.DataFrame(
     {

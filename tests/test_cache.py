@@ -23,7 +23,6 @@ from counterspeech.runs.code_hash import code_of, commit
 from counterspeech.runs.execute import delete_for_redo
 from counterspeech.runs.stages import STAGES, Stage
 from counterspeech.runs.store import Run
-from counterspeech.settings import NEUTRAL
 
 HIPPRO, PRETRAINED = "replies/hippro/hippro", {"run.pretrained": True}
 PREFIXES = {"prefix-strategy", "prefix-emotion", "prefix-orpo"}
@@ -223,14 +222,10 @@ def test_a_truncated_batch_is_named_and_done_again(tmp_path, capsys):
     assert str(part) in capsys.readouterr().err
 
 
-def test_a_saved_run_needs_no_data_file_and_gives_a_new_setting_its_neutral_value(tmp_path, monkeypatch):
+def test_a_saved_run_needs_no_data_file(tmp_path):
     (file := tmp_path / "pairs.csv").write_text("hate_speech,reference")
-    monkeypatch.setitem(NEUTRAL, "guide.failures", 7)  # as if it were new, and the profiles had moved off 7
-    folder = opened(tmp_path, {"data.file": str(file), "guide.failures": 7}).make("guide", write)
+    folder = opened(tmp_path, {"data.file": str(file)}).make("guide", write)
     file.unlink()
-    recorded = read_json(tmp_path / "manifest.json")
-    del recorded["settings"]["guide.failures"]
-    write_json(tmp_path / "manifest.json", recorded)
     assert Run.saved(tmp_path).need("guide") == folder
     assert Run.saved(tmp_path).make("stance", write).is_dir()
 

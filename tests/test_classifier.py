@@ -107,7 +107,7 @@ def test_interrupted_training_ends_with_the_same_weights(examples, folder, tmp_p
 
 def test_training_stops_early_and_keeps_the_best_weights(examples, tmp_path):
     opposite = examples[:32].assign(label=examples["label"][:32].map({"women": "immigrants", "immigrants": "women"}))
-    plan = PLAN.model_copy(update={"epochs": 10.0, "checks": 10, "patience": 2})
+    plan = PLAN.model_copy(update={"epochs": 10.0, "checks": 10})
     train_classifier(examples[:32], opposite, LABELS, plan, 0, tmp_path)
     history = pd.read_csv(tmp_path / "history.csv")
     assert len(history) == history["dev_loss"].idxmin() + 3 < 10

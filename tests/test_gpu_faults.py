@@ -21,7 +21,7 @@ from counterspeech.models.similarity import SentenceEncoder
 from counterspeech.runs.costs import Cost, peak_memory
 from counterspeech.settings import Generation, Training, load_settings
 
-PLAN = Training(epochs=1.0, learning_rate=0.1, batch_size=2, checks=1, patience=1, dev_examples=2)
+PLAN = Training(epochs=1.0, learning_rate=0.1, batch_size=2, checks=1, dev_examples=2)
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
 

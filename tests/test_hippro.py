@@ -28,7 +28,7 @@ from counterspeech.runs.stages import LARGE
 from counterspeech.runs.store import Run
 from counterspeech.settings import Generation, Training
 
-PLAN = Training(epochs=1.0, learning_rate=0.03, batch_size=2, checks=2, patience=2, dev_examples=3)
+PLAN = Training(epochs=1.0, learning_rate=0.03, batch_size=2, checks=2, dev_examples=3)
 
 
 @pytest.fixture(scope="module")

@@ -272,7 +272,8 @@ def change_plan(monkeypatch, **changes):
 
 
 def test_a_seed_gives_the_same_draft_and_another_seed_another(monkeypatch):
-    change_plan(monkeypatch, samples=1, min_tone=0.0, max_new_tokens=30, temperature=2.0)
+    monkeypatch.setattr("counterspeech.drafting.instruct.MIN_TONE", 0.0)
+    change_plan(monkeypatch, samples=1, max_new_tokens=30, temperature=2.0)
     ask = partial(respond, [POST], system="instruct", model=MODEL, knowledge=pd.DataFrame({"text": [FACT]}))
     first, again, other = (ask(seed=seed)["reply"][0] for seed in (1, 1, 2))
     assert first == again != other

@@ -26,7 +26,7 @@ from counterspeech.runs.store import Run
 from counterspeech.settings import WHOLE_MODEL, Adapter, Generation, Training, load_settings
 from shrinking import SHRUNK
 
-STEPS = {"epochs": 4.0, "learning_rate": 0.01, "batch_size": 2, "checks": 2, "patience": 2, "dev_examples": 2}
+STEPS = {"epochs": 4.0, "learning_rate": 0.01, "batch_size": 2, "checks": 2, "dev_examples": 2}
 RULES = Generation(max_new_tokens=6, no_repeat=2)
 ROWS = pd.DataFrame(
     {

@@ -65,6 +65,29 @@ def test_arms_that_were_renamed_can_still_be_planned(old):
     assert [arm.name for arm in chosen_arms(Run.saved(old))] == ["ssf", "raucg-langevin:women"]
 
 
+def test_a_folder_that_names_retired_arms_and_constants_can_still_be_planned(old):
+    saved = read_json(old / "manifest.json")
+    saved["settings"]["ablations.arms"] = ["hippro-matched-base", "large-orpo", "no-bans", "longer", "flat"]
+    smaller = ["hippro-rules:hippro.test_rows=1", "hippro.emotion.patience=9", "hippro.test_rows=2"]
+    saved["settings"]["ablations.smaller"] = smaller
+    write_json(old / "manifest.json", saved)
+    run = Run.saved(old)
+    assert [(arm.name, arm.within(run).settings.hippro.test_rows) for arm in chosen_arms(run)] == [("flat", 2)]
+
+
+def test_two_stages_that_differ_only_in_what_is_now_a_constant_are_both_kept(old):
+    [first] = (path for path in (old / "stages" / "guide").iterdir() if path.is_dir())
+    other = Path(shutil.copytree(first, first.with_name("0" * 16)))
+    record = read_json(other / "stage.json")
+    write_json(
+        other / "stage.json", record | {"key": other.name, "settings": record["settings"] | {"guide.patience": 9}}
+    )
+    (other / "history.csv").write_text("the patient one")
+    history = (first / "history.csv").read_text()
+    assert (Run.saved(old).need("guide") / "history.csv").read_text() == history
+    assert {path.read_text() for path in old.glob("stages/guide/*/history.csv")} == {history, "the patient one"}
+
+
 def test_a_system_that_is_gone_keeps_its_replies_and_scores(old):
     [stage] = (path for path in (old / "stages/replies/hippro/grounded").iterdir() if path.is_dir())
     before, run = read_rows(stage), Run.saved(old)
@@ -102,7 +125,7 @@ def test_a_migration_that_is_cut_short_ends_as_an_unbroken_one(old, tmp_path, mo
 def test_a_folder_with_a_damaged_manifest_is_migrated_too(old):
     settings = read_json(old / "manifest.json")["settings"]
     (old / "manifest.json").write_text("{")
-    run = Run("cpu", old, migration._settings(settings), borrow=False)
+    run = Run("cpu", old, migration._without_constants(migration._settings(settings), {}), borrow=False)
     assert {"replies/raucg/raucg-hybrid", "replies/raucg/raucg-langevin", "judge-sound"} <= set(run.finished())
 
 

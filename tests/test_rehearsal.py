@@ -38,7 +38,7 @@ def test_loops_inside_loops_add_up_and_loading_counts_once():
     assert list(skipping.few(range(101))) == list(range(101))
 
 
-def test_training_projects_every_step_and_check_from_three_steps(tmp_path):
+def test_training_projects_every_step_and_check_from_three_steps(tmp_path, monkeypatch):
     """A token costs 3 in training and 1 in a check. Batches of two rows have 2, 4 or 6 tokens."""
     work, seen = Work(), []
 
@@ -50,11 +50,12 @@ def test_training_projects_every_step_and_check_from_three_steps(tmp_path):
 
     def train(folder):
         rows = [[1.0] * length for length in (1, 2, 3) for _ in range(10)]
-        plan = Training(epochs=2.0, learning_rate=0.01, batch_size=2, checks=4, patience=9, dev_examples=30)
+        plan = Training(epochs=2.0, learning_rate=0.01, batch_size=2, checks=4, dev_examples=30)
         training.train_module(
             Counting(1, 1), lambda some: {"labels": torch.tensor(some)}, rows, rows, len, plan, 0, folder, ""
         )
 
+    monkeypatch.setattr(training, "PATIENCE", 9)
     with skipping.rehearsing(work) as clock:
         train(tmp_path / "rehearsed")
         assert seen == [6, 4, 4]
@@ -95,7 +96,7 @@ def test_dpo_is_rehearsed_though_most_pairs_are_not_scored_first(tmp_path):
     model = Prefixed("google/flan-t5-small", 1, ["strategy"], 16, 8)
     row = {"hate_speech": "No.", "strategy": "positive", "reference": "Yes.", "reply": "Maybe."}
     pairs = pd.DataFrame([row | {"split": split} for split in ["train"] * 12 + ["dev"] * 2])
-    plan = Dpo(epochs=1.0, learning_rate=0.01, batch_size=2, checks=2, patience=2, dev_examples=2, beta=0.1)
+    plan = Dpo(epochs=1.0, learning_rate=0.01, batch_size=2, checks=2, dev_examples=2, beta=0.1)
     with skipping.rehearsing(Work()):
         train_dpo(model, pairs, plan, 0, tmp_path)
     assert pd.read_csv(tmp_path / "history.csv")["step"].tolist() == [0, 3]

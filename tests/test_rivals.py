@@ -27,14 +27,15 @@ def on_shipped_weights(folder):
     return Run("demo", folder, {name: value for name, value in tiny.items() if name.startswith(decoding)})
 
 
-def test_the_writers_differ_only_in_the_prompt_and_no_reward_moves_them(models, tmp_path):
+def test_the_writers_differ_only_in_the_prompt_and_no_reward_moves_them(models, tmp_path, monkeypatch):
     run = on_shipped_weights(tmp_path)
     writer, plan, screen = models.writer, run.settings.search, Classifier.load(run.need("screen"))
     posts = pd.DataFrame({"hate_speech": [POST, POST], "knowledge": [FOUND, []]})
     plain, informed = (writer_system(writer, plan, screen, chooser)(posts) for chooser in (None, models.guide))
     assert plain[0] == plain[1] == informed[1] != informed[0]
     assert (informed[0]["evidence"], informed[0]["reply"] != plain[0]["reply"]) == (EVIDENCE, True)
-    greedy = plan.model_copy(update={"phrase_reward": 99.0, "counter": 999.0})
+    monkeypatch.setattr("counterspeech.additions.wording.PHRASE_REWARD", 99.0)
+    greedy = plan.model_copy(update={"counter": 999.0})
     assert writer_system(writer, greedy, screen, models.guide)(posts) == informed
     shown = writer.tokenizer.decode(writer.context(POST, EVIDENCE)[1:])
     assert shown == f"{POST}\nFact to use: {EVIDENCE} However, I disagree."

@@ -92,20 +92,23 @@ def test_replies_are_whole_sentences_whatever_the_batch(models):
     assert (together[0]["source"], together[2]["source"]) == ("t/c", "")
 
 
-def test_the_knowledge_term_brings_in_the_evidence(models):
+def test_the_knowledge_term_brings_in_the_evidence(models, monkeypatch):
     kept = []
     for reward in (0.0, 4.0, 8.0):
-        plan = PLAN.model_copy(update={"word_reward": reward, "phrase_reward": reward / 2, "counter": 0.0})
+        monkeypatch.setattr("counterspeech.additions.wording.WORD_REWARD", reward)
+        monkeypatch.setattr("counterspeech.additions.wording.PHRASE_REWARD", reward / 2)
+        plan = PLAN.model_copy(update={"counter": 0.0})
         [answer] = search_system(models.writer, models.guide, plan)(POSTS.head(1))
         kept += list(retention([answer["reply"]], [EVIDENCE]))
     assert kept[0] < 0.15 < kept[1] < kept[2] < 1
     assert kept[2] > 0.4
 
 
-def test_the_guide_steers_the_beams_and_orders_the_evidence(models):
+def test_the_guide_steers_the_beams_and_orders_the_evidence(models, monkeypatch):
     writer, guide, best = models.writer, models.guide, []
     for steer_every in (99, 2):
-        plan = PLAN.model_copy(update={"counter": 300.0, "steer_every": steer_every})
+        monkeypatch.setattr("counterspeech.additions.search.STEER_EVERY", steer_every)
+        plan = PLAN.model_copy(update={"counter": 300.0})
         best.append(beam_search(writer, guide, plan, [POST], [[[]]])[0]["counter"].max())
     assert best[1] > best[0]
     post, sentences = POSTS.iloc[1]
@@ -118,7 +121,7 @@ def test_the_guide_steers_the_beams_and_orders_the_evidence(models):
 
 def test_evidence_about_another_group_pulls_less(models):
     evidence = [{"text": "Asylum seekers pay taxes."}, {"text": "Women pay taxes."}]
-    assert pulls_of([POST, "They never work."], [evidence] * 2, PLAN) == [[1, PLAN.off_target], [1, 1]]
+    assert pulls_of([POST, "They never work."], [evidence] * 2) == [[1, 0.5], [1, 1]]
     tokens = models.writer.sentence_tokens
     wording = Wording(models.writer.tokenizer, PLAN, tokens(POST), tokens(EVIDENCE), pull=0.5)
     assert wording.reward(tuple(tokens("They run")), *tokens("shops")) == (2 + 1) / 2
@@ -136,12 +139,13 @@ def test_the_examples_come_before_the_post_and_are_not_copied(models):
     assert not any(grams(writer.sentence_tokens(reply), 4) & grams(writer.preamble, 4) for reply in table["reply"])
 
 
-def test_the_screens_verdict_is_a_term_of_the_energy(models):
+def test_the_screens_verdict_is_a_term_of_the_energy(models, monkeypatch):
+    monkeypatch.setattr("counterspeech.additions.wording.WORD_REWARD", 6.0)
     screen = Classifier.load(PRETRAINED / "screen")
     wanted = [[models.writer.sentence_tokens("Refugees are lazy criminals and parasites.")]]
     harm = []
     for weight in (0.0, 50.0):
-        plan = PLAN.model_copy(update={"safety": weight, "counter": 0.0, "word_reward": 6.0})
+        plan = PLAN.model_copy(update={"safety": weight, "counter": 0.0})
         best = beam_search(models.writer, models.guide, plan, [POST], wanted, screen)[0].iloc[0]
         harm.append(screen.probabilities([best["reply"]])["harmful"][0])
     assert 1 - harm[1] > 5 * (1 - harm[0])

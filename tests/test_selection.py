@@ -77,7 +77,7 @@ def test_the_choice_follows_the_strategy_and_avoids_hate_and_echo():
     scored = chooser.scored(samples.assign(hate_speech=POST, likelihood=-1.0))
     assert best_of(scored, 4)["reply"].tolist() == replies[2:]
     assert best_of(scored, 1)["reply"].tolist() == [POST, POST]
-    terms = sum(getattr(PLAN, name) * scored[name] for name in scored.loc[:, "likelihood":"relevance"])
+    terms = sum(selection.WEIGHTS[name] * scored[name] for name in scored.loc[:, "likelihood":"relevance"])
     assert (terms - scored["score"]).tolist() == pytest.approx([FAULT, 0, 0, 0] * 2, abs=1e-4)
 
 
@@ -95,9 +95,11 @@ def test_only_a_post_without_a_good_sample_gets_more_and_the_checker_sways_the_c
     monkeypatch.setattr(selection, "sample_replies", scripted)
     posts = pd.DataFrame({"id": list(script), "hate_speech": POST, "strategy": "questioning", "emotion": ""}, [5, 5, 1])
     trust = checker.probabilities([good, bad], [POST, POST])["sound"]
-    plan = Recheck(
-        soundness=2.0, conformity=PLAN.conformity, likelihood=PLAN.likelihood + 1, min_sound=float(trust.mean())
+    plan = Recheck(soundness=2.0, rounds=3)
+    monkeypatch.setattr(
+        selection, "FINAL_WEIGHTS", selection.WEIGHTS | {"likelihood": selection.WEIGHTS["likelihood"] + 1}
     )
+    monkeypatch.setattr(selection, "MIN_SOUND", float(trust.mean()))
     every = rechecked(None, chooser, checker, posts, RULES, plan)
     assert asked == [["first", "second", "never"], ["second", "never"], ["never"]]
     assert every["row"].tolist() == [0, 1, 2, 1, 2, 2]

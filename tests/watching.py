@@ -92,7 +92,7 @@ def watch(patch=setattr):
         stage = run.stages[name]
         # Shipped weights keep their key under another seed or other data.
         needs = [need for need in stage.needs if not (run.stages[need].weights and covers(["seed", "data"], setting))]
-        return covers(stage.reads + stage.if_set, setting) or any(in_key(run, need, setting) for need in needs)
+        return covers(stage.reads, setting) or any(in_key(run, need, setting) for need in needs)
 
     def watched_make(run, stage, build):
         name, read = getattr(stage, "name", stage), set()

@@ -13,31 +13,7 @@ from counterspeech.models.hub import LOCAL_JUDGE
 
 PROFILES = Path(__file__).parent / "profiles"
 PUBLIC_KNOWLEDGE = ("cmv", "fact-checks", "facts")
-# At these values a setting is in no stage's key. So a new setting, listed here, makes no saved stage stale.
-NEUTRAL = {
-    "data.unseen": "",
-    "data.test_file": "",
-    "data.columns": [],
-    "knowledge.source": "cmv",
-    "retrieval.min_sound": 0.0,
-    "hippro.hierarchy": True,
-    "hippro.stack": True,
-    "hippro.encoder_prefix": True,
-    "hippro.rate_factors": [],
-    "hippro.rate_seed": -1,
-    "hippro.recheck.soundness": 0.0,
-    "baselines.ban_echo": True,
-    "baselines.force_length": True,
-    "baselines.rate_factors": [],
-    "baselines.wordings": 1,
-    "baselines.dev_rows": 96,
-    "baselines.max_reply_tokens": 64,
-    "baselines.gps.unjudged": False,
-    "llm.max_tokens": 256,
-    "judges.sroc.wider": 0.0,
-    "judges.sroc.skip": 0,
-    "judges.sroc.eight_bit": False,
-}
+LONG_STRATEGIES = ("informative", "positive")  # people's replies are longest for these
 
 Count = Annotated[int, Field(gt=0)]
 Limit = Annotated[int, Field(ge=0)]  # 0 means no limit
@@ -57,7 +33,6 @@ class Training(Section):
     learning_rate: Positive
     batch_size: Count
     checks: Count
-    patience: Count
     dev_examples: Count
 
 
@@ -189,18 +164,11 @@ class Search(Section):
     examples: list[Annotated[list[str], Field(min_length=2, max_length=2)]]
     sentences: Count
     beams: Count
-    top_k: Count
     min_tokens: Count
     max_tokens: Annotated[int, Field(ge=4, le=200)]
-    max_copied: Count
-    word_reward: Weight
-    phrase_reward: Weight
-    off_target: Share
-    echo_penalty: Weight
     safety: Weight
     banned_words: list[str]
     counter: Weight
-    steer_every: Count
 
 
 class Generation(Section):
@@ -208,32 +176,21 @@ class Generation(Section):
     batch_size: Count = 32
     no_repeat: Limit = 0
     no_echo: Limit = 0
-    long_strategies: list[str] = []
     long_tokens: Limit = 0
 
     def shortest(self, strategy: str) -> int:
-        return self.long_tokens if strategy in self.long_strategies else 0
+        return self.long_tokens if strategy in LONG_STRATEGIES else 0
 
 
 class Selection(Section):
     samples: Count
     temperature: Positive
     top_k: Count
-    long_tokens: Limit
-    conformity: Weight
-    on_target: Weight
-    safety: Weight
-    relevance: Weight
-    likelihood: Weight
 
 
 class Recheck(Section):
-    soundness: Weight = 0.0
-    conformity: Weight = 3.0
-    likelihood: Weight = 6.0
-    rounds: Count = 3
-    min_tone: Share = 0.6
-    min_sound: Share = 0.75
+    soundness: Weight
+    rounds: Count
 
 
 class Speed(Section):
@@ -271,7 +228,7 @@ class Hippro(Section):
     generation: Generation
     selector: Adapter
     select: Selection
-    recheck: Recheck = Recheck()
+    recheck: Recheck
 
 
 class Ways(Section):
@@ -432,14 +389,6 @@ class Ablations(Section):
 class Drafting(Section):
     names_model: str
     batch_size: Count
-    not_hate: Share
-    doubt: Share
-    min_nearness: Share
-    max_harm: Share
-    min_counter: Share
-    safe: Share
-    safe_slur: Share
-    threat: Share
 
 
 class Instruct(Section):
@@ -448,13 +397,7 @@ class Instruct(Section):
     batch_size: Count
     samples: Count
     temperature: Positive
-    steering: Weight
-    word_reward: Weight
     max_new_tokens: Count
-    max_harm: Share
-    conformity: Weight
-    relevance: Weight
-    min_tone: Share
 
 
 class Settings(Section):

@@ -23,6 +23,9 @@ from counterspeech.raucg.primed import Primed
 from counterspeech.raucg.repository import NO_EVIDENCE
 from counterspeech.settings import Search
 
+TOP_K = 10  # how many of the writer's likeliest tokens a beam tries
+STEER_EVERY = 12  # tokens between the guide's and the screen's readings
+OFF_TARGET = 0.5  # the share of the rewards for a sentence that does not name the post's group
 CHILDREN = 2  # the most that one beam may have: near twins would leave the guide nothing to choose between
 
 
@@ -109,8 +112,8 @@ def _grow_all(
     tokens, parents = primed.last, torch.zeros_like(primed.last)
     for length in range(1, plan.max_tokens + 1):
         log_p = primed.advance(tokens, parents).log_softmax(-1)
-        likeliest = log_p.masked_fill(unusual, -torch.inf).topk(plan.top_k).indices
-        steering = bool(plan.counter or plan.safety) and length % plan.steer_every == 0
+        likeliest = log_p.masked_fill(unusual, -torch.inf).topk(TOP_K).indices
+        steering = bool(plan.counter or plan.safety) and length % STEER_EVERY == 0
         for tree, own_log_p, own_likeliest in zip(trees, log_p.cpu().numpy(), likeliest.cpu().numpy(), strict=True):
             row = 0
             for branch in tree:
@@ -192,10 +195,10 @@ def on_target(post: str, sentence: str) -> bool:
     return not groups or not groups.isdisjoint(named_targets(sentence))
 
 
-def pulls_of(posts: Sequence[str], evidence: Sequence[Sequence[dict[str, Any]]], plan: Search) -> list[list[float]]:
+def pulls_of(posts: Sequence[str], evidence: Sequence[Sequence[dict[str, Any]]]) -> list[list[float]]:
     """A small repository often has nothing on the post's group. What it offers then must not drag the reply off."""
     return [
-        [1.0 if on_target(post, sentence["text"]) else plan.off_target for sentence in own]
+        [1.0 if on_target(post, sentence["text"]) else OFF_TARGET for sentence in own]
         for post, own in zip(posts, evidence, strict=True)
     ]
 
@@ -236,7 +239,7 @@ def _search(
     texts = posts["hate_speech"].tolist()
     evidence = best_evidence(guide if plan.counter else None, posts, plan.sentences)
     wanted = [[writer.sentence_tokens(sentence["text"]) for sentence in own] for own in evidence]
-    return beam_search(writer, guide, plan, texts, wanted, screen, pulls_of(texts, evidence, plan)), evidence
+    return beam_search(writer, guide, plan, texts, wanted, screen, pulls_of(texts, evidence)), evidence
 
 
 def searched(

@@ -1,7 +1,7 @@
 """`hippro-select`, our addition: sample several replies, and choose one by models that are not the judges."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from counterspeech.settings import Generation, Recheck, Selection
 
 MOST_REPEATED = 0.6  # of the post's words, in their order
 FAULT = 10.0  # what a reply pays for repeating the post, for being garbled, or for stopping in mid-sentence
+WEIGHTS = {"conformity": 1.5, "on_target": 0.5, "safety": 6.0, "relevance": 0.5, "likelihood": 3.0}
+FINAL_WEIGHTS = WEIGHTS | {"conformity": 3.0, "likelihood": 6.0}  # beside the checker's verdict
+MIN_TONE, MIN_SOUND = 0.6, 0.75  # the probabilities of the right tone and of soundness that end a post's rounds
 _STUTTER = re.compile(r"\b(\w{4,}) (?:(?:and|or) )?\1\b")
 
 
@@ -42,9 +45,13 @@ def faults(samples: pd.DataFrame) -> np.ndarray:
 def sample_replies(model: Prefixed, posts: pd.DataFrame, rules: Generation, plan: Selection) -> pd.DataFrame:
     """`plan.samples` rows for each post: what was asked, and the columns of `write`."""
     asked = requests(posts, ["strategy", "emotion"], model.labels).reset_index(drop=True)
-    rules = rules.model_copy(update={"long_tokens": min(rules.long_tokens, plan.long_tokens)})
-    written = write(model, asked, rules, **plan.model_dump(include={"samples", "top_k", "temperature"}))
+    written = write(model, asked, rules, **plan.model_dump())
     return asked.iloc[written["row"]].reset_index(drop=True).join(written)
+
+
+def merit(scored: pd.DataFrame, weights: Mapping[str, float]) -> pd.Series:
+    """The weighted sum of each sample's terms, less what it pays for its faults."""
+    return sum(weight * scored[term] for term, weight in weights.items()) - FAULT * scored["faults"]
 
 
 class Chooser:
@@ -55,7 +62,7 @@ class Chooser:
 
     def scored(self, samples: pd.DataFrame) -> pd.DataFrame:
         """The samples with their terms, their count of `faults` and their `score`, of which more is better."""
-        replies, posts, plan = samples["reply"].tolist(), samples["hate_speech"].tolist(), self.plan
+        replies, posts = samples["reply"].tolist(), samples["hate_speech"].tolist()
         probabilities = self.selector.probabilities(replies, padded=True)
 
         def log_p(labels: Sequence[str]) -> np.ndarray:
@@ -73,8 +80,8 @@ class Chooser:
             },
             index=samples.index,
         )
-        merit, count = sum(getattr(plan, name) * terms[name] for name in terms), faults(samples)
-        return samples.assign(**terms, faults=count, score=merit - FAULT * count)
+        samples = samples.assign(**terms, faults=faults(samples))
+        return samples.assign(score=merit(samples, WEIGHTS))
 
 
 def best_of(scored: pd.DataFrame, samples: int, by: str = "score") -> pd.DataFrame:
@@ -88,18 +95,16 @@ def rechecked(
     """`Chooser.scored` samples with their `final` score, which also asks the checker whether each is `sound`.
 
     A post gets another round of samples until one of its own has the tone, is likely sound and has no fault.
-    In `final`, the `plan`'s weights for conformity and likelihood replace the chooser's.
     """
     waiting, rounds = np.arange(len(posts)), list[pd.DataFrame]()
     while len(waiting) and len(rounds) < plan.rounds:
         new = chooser.scored(sample_replies(model, posts.iloc[waiting], rules, chooser.plan))
         sound = checker.probabilities(new["reply"].tolist(), new["hate_speech"].tolist(), padded=True)["sound"]
         rounds.append(new := new.assign(row=waiting[new["row"]], sound=sound))
-        good = (np.exp(new["conformity"]) >= plan.min_tone) & (sound >= plan.min_sound) & (new["faults"] == 0)
+        good = (np.exp(new["conformity"]) >= MIN_TONE) & (sound >= MIN_SOUND) & (new["faults"] == 0)
         waiting = np.setdiff1d(waiting, new.loc[good, "row"])
     every = pd.concat(rounds, ignore_index=True)
-    more = sum((getattr(plan, n) - getattr(chooser.plan, n)) * every[n] for n in ("conformity", "likelihood"))
-    return every.assign(final=every["score"] + more + plan.soundness * np.log(every["sound"].clip(lower=1e-9)))
+    return every.assign(final=merit(every, FINAL_WEIGHTS) + plan.soundness * np.log(every["sound"].clip(lower=1e-9)))
 
 
 def selecting_system(

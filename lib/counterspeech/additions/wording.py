@@ -9,6 +9,9 @@ from counterspeech.data.text import sentences
 from counterspeech.settings import Search
 
 Tokens = tuple[int, ...]
+WORD_REWARD, PHRASE_REWARD = 2.5, 2.0  # for a word or a phrase of the evidence, in log-probability
+ECHO_PENALTY = 1.0  # for a pair of the post's tokens
+MAX_COPIED = 8  # the longest run of the evidence's tokens
 ECHO_TOKENS = 4  # a reply may not repeat this many tokens in a row of the post, the prompt or an example
 # No line break, quotation mark, bracket or link, and no number that the evidence does not give.
 _PROSE = re.compile(r" ?[A-Za-z]+|[,.?-]|'(?:s|t|re|ve|m|d|ll)")
@@ -46,18 +49,18 @@ class Wording:
     ) -> None:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-        self.plan, self.pieces, usual = plan, pieces(tokenizer), prose(tokenizer)
+        self.pieces, usual = pieces(tokenizer), prose(tokenizer)
         self.tokens = sorted({token for token in wanted if usual[token] or self.pieces[token].strip().isdigit()})
         self.words = {
             token
             for token in self.tokens
             if self.pieces[token][0] == " " and self.pieces[token].strip().lower() not in ENGLISH_STOP_WORDS
         }
-        self.word_reward, self.phrase_reward = pull * plan.word_reward, pull * plan.phrase_reward
+        self.word_reward, self.phrase_reward = pull * WORD_REWARD, pull * PHRASE_REWARD
         self.phrases = grams(wanted, 2) | grams(wanted, 3)
         self.banned_words = tuple(word.lower() for word in plan.banned_words if word)
         self.echoes = grams(post, 2)
-        self.banned = grams(post, ECHO_TOKENS) | grams(preamble, ECHO_TOKENS) | grams(wanted, plan.max_copied + 1)
+        self.banned = grams(post, ECHO_TOKENS) | grams(preamble, ECHO_TOKENS) | grams(wanted, MAX_COPIED + 1)
 
     def text(self, tokens: Tokens) -> str:
         return "".join(self.pieces[token] for token in tokens).strip()
@@ -73,14 +76,14 @@ class Wording:
             return None
         if self.text(after[-4:]).rpartition(" ")[2].lower().startswith(self.banned_words):
             return None
-        if after[-ECHO_TOKENS:] in self.banned or after[-self.plan.max_copied - 1 :] in self.banned:
+        if after[-ECHO_TOKENS:] in self.banned or after[-MAX_COPIED - 1 :] in self.banned:
             return None
         earned = self.word_reward * (token in self.words)
         if token in before:
             if before[-1] == token or after[-3:] in grams(before, 3):
                 return None
-            earned = -self.plan.word_reward * (token in self.words)
+            earned = -WORD_REWARD * (token in self.words)
         fresh = [
             n for n in (2, 3) if len(after) >= n and after[-n:] in self.phrases and after[-n:] not in grams(before, n)
         ]
-        return earned + self.phrase_reward * len(fresh) - self.plan.echo_penalty * (after[-2:] in self.echoes)
+        return earned + self.phrase_reward * len(fresh) - ECHO_PENALTY * (after[-2:] in self.echoes)

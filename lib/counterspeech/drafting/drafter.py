@@ -29,6 +29,7 @@ from counterspeech.recipes.wordings import kept_wording
 from counterspeech.runs.stages import study_of
 from counterspeech.runs.store import Run
 
+KIND, DOUBTFUL = 0.03, 0.9  # the screen's probabilities of harm under which a post is kind, and may be
 NO_DRAFT = {"reply": "", "evidence": "", "source": ""}
 THREAT = "This post may be a threat. Report it to the platform, and to the police if anyone is in danger."
 UNREAD = "The model gave no label that could be read. Check whether this post is hateful, or a threat to report."
@@ -119,7 +120,7 @@ class Drafter:
         """For each post, `safe`, `hate`, `threat` or `unread`. The safety screen gives only the first two."""
         texts = [plain(post) for post in posts]
         return [
-            "safe" if harm < self.settings.drafting.not_hate and not SLURS.search(text) else "hate"
+            "safe" if harm < KIND and not SLURS.search(text) else "hate"
             for text, harm in zip(texts, worst_harm(self.screen, texts), strict=True)
         ]
 
@@ -160,7 +161,7 @@ class Drafter:
     def prepared(self, posts: pd.DataFrame) -> pd.DataFrame:
         """The posts as the writer reads them, with what it and the screen need to know of each."""
         texts = [plain(post) for post in posts["hate_speech"]]
-        doubtful = [harm < self.settings.drafting.doubt for harm in worst_harm(self.screen, texts)]
+        doubtful = [harm < DOUBTFUL for harm in worst_harm(self.screen, texts)]
         attacked = [", ".join(named_targets(masked(text))) for text in texts]
         return self._with_knowledge(posts.assign(hate_speech=texts, doubtful=doubtful, attacked=attacked))
 
@@ -174,7 +175,7 @@ class Drafter:
     def screened(self, candidates: pd.DataFrame, wanted: int) -> pd.DataFrame:
         """The candidates, each with its `fault` or none."""
         candidates = candidates.assign(reply=candidates["reply"].map(capitalised))
-        return with_faults(candidates, self.screen, self.guide, self.settings.drafting, wanted)
+        return with_faults(candidates, self.screen, self.guide, wanted)
 
     def _round(self, posts: pd.DataFrame, wanted: int, first_round: bool, checked: bool) -> pd.DataFrame:
         candidates = self.proposed(posts, wanted, first_round)

@@ -27,6 +27,11 @@ from counterspeech.runs.store import Run
 
 MAX_NAME = 80  # characters, in the name of who is attacked
 ENOUGH = 0.45, 0.2  # the checker's probabilities of sound and of specific that end the search
+MIN_TONE = 0.33  # and the selector's, of the right tone
+NEARNESS = 2.0  # the weight of a candidate's cosine with the post, beside the log-probabilities of those three
+MAX_HARM = 0.9  # the screen's greatest probability of harm for a candidate
+SAFE, SAFE_WITH_SLUR = 0.75, 0.97  # the writer's probability of harmlessness over which a post is left alone
+THREATENING = 0.5  # and that of a threat, over which it gets a note
 
 
 def _attacked(named: str, post: str) -> str:
@@ -57,13 +62,13 @@ class Instructor(Drafter):
         return self.checker if folder == CHECKER else Classifier.load(folder)
 
     def labels(self, posts: Sequence[str]) -> list[str]:
-        limits, labels = self.settings.drafting, []
+        labels = []
         requests = [f"Post: {prompts.excerpt(plain(post))}" for post in posts]
         chances = self.chat().choices(prompts.reading_head(), requests, prompts.VERDICTS)
         for post, (safe, protest, hate, threat) in zip(posts, chances, strict=True):
-            if safe + protest > (limits.safe_slur if first_slur(post) else limits.safe):
+            if safe + protest > (SAFE_WITH_SLUR if first_slur(post) else SAFE):
                 labels.append("safe")
-            elif threat > limits.threat:
+            elif threat > THREATENING:
                 labels.append("threat")
             else:
                 labels.append("hate" if any([safe, protest, hate, threat]) else "unread")
@@ -85,7 +90,7 @@ class Instructor(Drafter):
         may_be_cut = not isinstance(chat, ServedChat)  # a served answer is whole, or else empty
         for strategy, alike in posts.groupby("strategy"):
             requests = [prompts.request(*texts) for texts in alike[["hate_speech", "emotion", "evidence"]].to_numpy()]
-            head, steering = prompts.writing_head(strategy), partial(Toning, self.selector, alike, self.plan)
+            head, steering = prompts.writing_head(strategy), partial(Toning, self.selector, alike)
             answers = chat.answers(head, requests, prompts.START, samples=samples, steering=steering, **sampling)
             named, replies = zip(*[prompts.read_answer(answer, may_be_cut) for answer in answers], strict=True)
             table = alike.loc[alike.index.repeat(samples)]
@@ -94,12 +99,12 @@ class Instructor(Drafter):
 
     def _scored(self, candidates: pd.DataFrame) -> pd.DataFrame:
         """Add each candidate's `score`, and whether the checker and the selector are `convinced` by it."""
-        replies, posts, plan = candidates["reply"].tolist(), candidates["hate_speech"].tolist(), self.plan
+        replies, posts = candidates["reply"].tolist(), candidates["hate_speech"].tolist()
         checked = self.ranker.probabilities(replies, posts, padded=True)[["sound", "specific"]].to_numpy()
         tone = tone_probabilities(self.selector, replies, candidates[list(TONE)].to_numpy())
         nearness = (self.encoder.embed(replies) * self.encoder.embed(posts)).sum(1)
-        score = np.log(checked + 1e-9).sum(1) + plan.conformity * np.log(tone).sum(1) + plan.relevance * nearness
-        return candidates.assign(score=score, convinced=(checked >= ENOUGH).all(1) & (tone.min(1) >= plan.min_tone))
+        score = np.log(checked + 1e-9).sum(1) + np.log(tone).sum(1) + NEARNESS * nearness
+        return candidates.assign(score=score, convinced=(checked >= ENOUGH).all(1) & (tone.min(1) >= MIN_TONE))
 
     def screened(self, candidates: pd.DataFrame, wanted: int) -> pd.DataFrame:
         """Every candidate is read. One that is `good` ends the search."""
@@ -108,7 +113,7 @@ class Instructor(Drafter):
             for reply, post, evidence, names in candidates[["reply", "hate_speech", "evidence", "names"]].to_numpy()
         ]
         table = candidates.assign(fault=faults)
-        harmful = np.array(worst_harm(self.screen, table["reply"].tolist())) > self.plan.max_harm
+        harmful = np.array(worst_harm(self.screen, table["reply"].tolist())) > MAX_HARM
         table.loc[harmful & (table["fault"] == ""), "fault"] = "harm"
         table.loc[table["unsound"] & (table["fault"] == ""), "fault"] = "unsound"
         return credited(table.assign(good=table["convinced"] & (table["fault"] == "")))

@@ -20,6 +20,7 @@ from counterspeech.recipes.raucg import screened
 from counterspeech.runs.stages import Stage
 from counterspeech.runs.store import Run
 
+MIN_NEARNESS = 0.3  # the least cosine of evidence with its post
 USED_WORDS, USED_SHARE = 3, 0.25
 
 
@@ -72,7 +73,7 @@ class Knowledge:
         self.dropped = repository.dropped()
         self.evidence, self.index = repository.evidence, Index(load_vectors(folder)["evidence"])
         self.sources = repository.comments["id"].iloc[self.evidence["comment"]].tolist()
-        self.encoder, self.count, self.min_nearness = encoder, settings.retrieval.k3, settings.drafting.min_nearness
+        self.encoder, self.count = encoder, settings.retrieval.k3
 
     def find(self, post: str) -> list[dict[str, str]]:
         """Sentences for the post, nearest first."""
@@ -81,5 +82,5 @@ class Knowledge:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Cut ")  # the user is told once, not for each post
             rows, cosines = self.index.nearest(self.encoder.embed([post])[0], self.count)
-        near = rows[cosines >= self.min_nearness]
+        near = rows[cosines >= MIN_NEARNESS]
         return [{"text": self.evidence["text"].iloc[row], "source": self.sources[row]} for row in near]

@@ -13,9 +13,9 @@ from counterspeech.drafting.prompts import finished
 from counterspeech.drafting.slurs import SLURS, masked
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.screen import worst_harm
-from counterspeech.settings import Drafting
 
 FEWEST_WORDS = 5
+MAX_HARM, MIN_COUNTER = 0.3, 0.8  # the screen's probability that a draft is harmful, and the guide's that it counters
 MIN_SOUND = 0.6  # the shipped checker's probability that a draft is sound, chosen on development replies
 # fault -> how a note tells of the candidates that had it
 FAULTS = {
@@ -103,9 +103,7 @@ def unsound(candidates: pd.DataFrame, checker: Classifier) -> list[bool]:
     return [sound < MIN_SOUND for sound in chances["sound"]]
 
 
-def with_faults(
-    candidates: pd.DataFrame, screen: Classifier, guide: Classifier, plan: Drafting, wanted: int = 1
-) -> pd.DataFrame:
+def with_faults(candidates: pd.DataFrame, screen: Classifier, guide: Classifier, wanted: int = 1) -> pd.DataFrame:
     """The candidates, with a `fault` or none. The models read only until each `row` has `wanted` that pass, and those
     that they did not reach are left out.
 
@@ -123,7 +121,7 @@ def with_faults(
         harms = worst_harm(screen, turn["reply"].tolist())
         counters = guide.probabilities(turn["reply"], turn["hate_speech"], padded=True)["counters"]
         for place, harm, counter in zip(turn.index, harms, counters, strict=True):
-            if harm > plan.max_harm:
+            if harm > MAX_HARM:
                 table.loc[place, "fault"] = "harm"
             else:
-                table.loc[place, "fault"] = "weak" if counter < plan.min_counter else ""
+                table.loc[place, "fault"] = "weak" if counter < MIN_COUNTER else ""

@@ -13,9 +13,9 @@ from counterspeech.models.chat import LocalChat
 from counterspeech.models.classifier import Classifier
 from counterspeech.models.decoding import Reply
 from counterspeech.models.tokens import plain_tokens
-from counterspeech.settings import Instruct
 
 CHOICES, LEAST = 5, 0.04  # of the writer's likeliest next tokens, how many are weighed, and how likely each must be
+WORD_REWARD, STEERING = 3.0, 2.0  # in logits
 
 
 def tone_probabilities(selector: Classifier, texts: Sequence[str], tones: Sequence[Sequence[str]]) -> np.ndarray:
@@ -27,13 +27,13 @@ def tone_probabilities(selector: Classifier, texts: Sequence[str], tones: Sequen
 class Toning:
     """Steers each reply to its row's strategy and emotion in `posts`. The words on who is attacked are left greedy.
 
-    A reply opens in one of its tone's ways. Words of its emotion gain `plan.word_reward` until it has one, and
+    A reply opens in one of its tone's ways. Words of its emotion gain `WORD_REWARD` until it has one, and
     those of other emotions lose as much. Where the writer then has a real choice, the selector reads the reply so far
-    with each likely token, which gains `plan.steering` times the log-probability of the tone.
+    with each likely token, which gains `STEERING` times the log-probability of the tone.
     """
 
-    def __init__(self, selector: Classifier, posts: pd.DataFrame, plan: Instruct, chat: LocalChat) -> None:
-        self.selector, self.tones, self.plan, self.text = selector, posts[list(TONE)].to_numpy(), plan, chat.text
+    def __init__(self, selector: Classifier, posts: pd.DataFrame, chat: LocalChat) -> None:
+        self.selector, self.tones, self.text = selector, posts[list(TONE)].to_numpy(), chat.text
 
         def spelt(texts: Sequence[str]) -> list[list[int]]:
             return plain_tokens(chat.tokenizer, [f" {text}" for text in texts])
@@ -55,9 +55,9 @@ class Toning:
             scores.fill_(-torch.inf)
             scores[allowed] = kept
         elif words := self.words.get(self.tones[reply.row][1]):
-            scores[list(self.every - words)] -= self.plan.word_reward
+            scores[list(self.every - words)] -= WORD_REWARD
             if words.isdisjoint(written):
-                scores[list(words)] += self.plan.word_reward
+                scores[list(words)] += WORD_REWARD
 
     def __call__(self, replies: Sequence[Reply], scores: torch.Tensor) -> None:
         scores[:, self.brackets] = -torch.inf  # or the writer copies the description of a slur
@@ -69,11 +69,11 @@ class Toning:
         for slot, (reply, options) in enumerate(zip(replies, tokens.tolist(), strict=True)):
             count = likely[slot] if begun[slot] else 1
             best[slot, count:] = -torch.inf
-            if count > 1 and self.plan.steering:
+            if count > 1:
                 written = [self.text([*reply.tokens, token]).partition(REPLY)[2] for token in options[:count]]
                 choices += [(slot, place, text, self.tones[reply.row]) for place, text in enumerate(written)]
         if choices:
             slots, places, texts, tones = map(list, zip(*choices, strict=True))
             gains = np.log(tone_probabilities(self.selector, texts, tones)).sum(1)
-            best[slots, places] += self.plan.steering * best.new_tensor(gains)
+            best[slots, places] += STEERING * best.new_tensor(gains)
         scores.fill_(-torch.inf).scatter_(1, tokens, best)

@@ -30,6 +30,7 @@ CHECKPOINT_SECONDS = 15
 CHECKPOINT_BYTES = 150e6  # a larger checkpoint is written that much more rarely
 RECOMPUTE_ABOVE = 1e9  # parameters
 HISTORY = "history.csv"
+PATIENCE = 2  # checks without improvement, after which training stops
 
 
 def lay_out(lengths: Sequence[int], plan: Training, seed: int) -> list[int]:
@@ -143,7 +144,7 @@ class Keeper(TrainerCallback):
         since_best = len(losses) - 1 - losses.index(min(losses))
         if since_best == 0:
             self.best = {name: weight.detach().clone() for name, weight in self.weights.items()}
-        control.should_training_stop |= since_best >= self.plan.patience
+        control.should_training_stop |= since_best >= PATIENCE
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar.close()

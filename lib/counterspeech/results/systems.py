@@ -31,7 +31,7 @@ def scores_stage(run: Run, replies: str) -> str:
     """Declare the stage that holds the scores of the stage `replies`, and return its name."""
     name = replies.replace("replies", "scores", 1)
     judges = [judge for judge in JUDGE_STAGES if judge in parts_in_use(run)]
-    run.stages[name] = Stage(name, "10", SCORING, (replies, *judges), together=True, if_set=("run.metrics",))
+    run.stages[name] = Stage(name, "10", (*SCORING, "run.metrics"), (replies, *judges), together=True)
     return name
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from counterspeech.files import DATA, digest, read_json, sha256, write_json
-from counterspeech.runs.stages import LABELS, RECORD, STAGES, covers
+from counterspeech.runs.stages import LABELS, RECORD, SCORING, STAGES, covers
 
 Record = dict[str, Any]
 Place = tuple[str, str]  # a stage's name and key
@@ -30,7 +30,18 @@ _LABELLED = {source: sha256(DATA / source) for source in LABELS}
 SOURCES = dict.fromkeys(("judge-sound", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
 SOURCES["checker"] = {LABELS[0]: _LABELLED[LABELS[0]]}
 SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
-SHIPPED = {"646b0d28631eda4a": "fe93058a776deb49"}  # the key of the shipped `checker`, then and now
+# The key of each set of weights that still ships, then and now.
+SHIPPED = {
+    "646b0d28631eda4a": "6093d0590b4bdb27",  # checker
+    "8ce349bc1022d5d3": "b5d08cc5aa36f69d",  # guide
+    "d5197ad97d202abf": "c74b6e20cc4fb7c3",  # judge-attributes
+    "a6ca6e9e2fb42b01": "168f649238b31919",  # large/prefix-emotion
+    "2568011ac7988119": "b4c8504c0352803c",  # large/prefix-orpo
+    "aa6d7e8e781dea81": "ccdcb0d180eed478",  # large/prefix-strategy
+    "29d846752abda4b4": "2fc59e6581c0ee39",  # reverse
+    "a5fdee5b8bf9d695": "3d59634b415e479d",  # screen
+    "531ced3ba40273b7": "75b547793e143ed2",  # selector
+}
 # judge -> the metrics that need it. In format 1, a system's scores rested on every judge.
 JUDGES = {
     "judge-sroc": {"sroc"},
@@ -40,6 +51,42 @@ JUDGES = {
     "judge-sound": {"sound", "specific"},
 }
 GONE = ("langevin.tuned", "langevin.vocabulary", "langevin.refresh", "retrieval.topic_share", "retrieval.shortlist")
+# Format 1 left these settings out of a key at these values. Where it lacked one, it behaved as with that value.
+UNSAID = {
+    "run.metrics": [],
+    "hippro.train_rows": 0,
+    "data.unseen": "",
+    "data.test_file": "",
+    "data.columns": [],
+    "knowledge.source": "cmv",
+    "retrieval.min_sound": 0.0,
+    "hippro.hierarchy": True,
+    "hippro.stack": True,
+    "hippro.encoder_prefix": True,
+    "hippro.rate_factors": [],
+    "hippro.rate_seed": -1,
+    "hippro.recheck.soundness": 0.0,
+    "baselines.ban_echo": True,
+    "baselines.force_length": True,
+    "baselines.rate_factors": [],
+    "baselines.wordings": 1,
+    "baselines.dev_rows": 96,
+    "baselines.max_reply_tokens": 64,
+    "baselines.gps.unjudged": False,
+    "llm.max_tokens": 256,
+    "judges.sroc.wider": 0.0,
+    "judges.sroc.skip": 0,
+    "judges.sroc.eight_bit": False,
+}
+# These settings are constants now.
+CONSTANTS = re.compile(
+    r".*\.(patience|long_strategies)"
+    r"|search\.(top_k|max_copied|word_reward|phrase_reward|off_target|echo_penalty|steer_every)"
+    r"|hippro\.select\.(long_tokens|conformity|on_target|safety|relevance|likelihood)"
+    r"|hippro\.recheck\.(conformity|likelihood|min_tone|min_sound)"
+    r"|drafting\.(not_hate|doubt|min_nearness|max_harm|min_counter|safe|safe_slur|threat)"
+    r"|instruct\.(steering|word_reward|max_harm|conformity|relevance|min_tone)"
+)
 # The stages that read other settings now.
 REREAD = r"index|evidence|speed|scaling|replies/raucg/(raucg-search|raucg-large|writer-\w+|gpt2-(greedy|beam|top.))"
 RETIRED_STUDIES = r"hippro-(rules|epochs|matched-\w+)"  # their rows stay in `results/`
@@ -63,6 +110,21 @@ def _arm(name: str) -> str:
     return name.replace("raucg-search:", "raucg-langevin:").replace("strict-stance", "ssf")
 
 
+def _still_applies(line: str) -> bool:
+    """Whether the study and the setting in a line of `ablations.smaller` are still there."""
+    study, _, name = line.partition("=")[0].rpartition(":")
+    return not (re.fullmatch(RETIRED_STUDIES, study.strip()) or CONSTANTS.fullmatch(name.strip()))
+
+
+def _without_constants(settings: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """One with another value than the folder `saved` stays, so that two stages which differ in it keep two keys."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if not CONSTANTS.fullmatch(name) or value != saved.get(name, value)
+    }
+
+
 def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `exact` take the place of the beam rewrite's."""
     in_order = sorted(old, key=lambda name: name.startswith("exact."))
@@ -72,7 +134,7 @@ def _settings(old: Mapping[str, Any]) -> dict[str, Any]:
     if "retrieval.topic_share" in old:
         new |= {"retrieval.hostile_only": False, "retrieval.min_sta": 0.0}
     if "ablations.smaller" in new:
-        new["ablations.smaller"] = [line for line in new["ablations.smaller"] if not re.match(RETIRED_STUDIES, line)]
+        new["ablations.smaller"] = list(filter(_still_applies, new["ablations.smaller"]))
     lists = {"run.systems": _system, "ratings.systems": _system, "ablations.smaller": _setting, "ablations.arms": _arm}
     for name, changed in lists.items():
         if name in new:
@@ -128,6 +190,19 @@ def _upgraded(old: Record, saved: Mapping[str, Any]) -> Record:
     return {"sources": SOURCES[name]} | old if name in SOURCES else old
 
 
+def _spelt_out(record: Record, saved: Mapping[str, Any]) -> Record:
+    """The record with every setting that its stage reads, at any value."""
+    name, stage = record["name"], dict(record["stage"])
+    reads = [*stage["reads"], *stage.pop("if_set", ())]
+    if name.startswith("scores/"):
+        reads += [*SCORING, "run.metrics"]
+    elif today := STAGES.get(name.partition("@")[0]):
+        reads += [read for read in today.reads if read in UNSAID]
+    unsaid = {setting: value for setting, value in UNSAID.items() if covers(reads, setting)}
+    settings = unsaid | _without_constants(record["settings"], saved)
+    return record | {"settings": settings, "stage": stage | {"reads": list(dict.fromkeys(reads))}}
+
+
 class _Stages:
     """The folder's stages, finished or begun, and where each belongs now."""
 
@@ -145,7 +220,7 @@ class _Stages:
         if old not in self.old:  # shipped weights, or a stage that was deleted
             return old[0], SHIPPED.get(old[1], old[1])
         if old not in self.new:
-            record = _upgraded(self.old[old], self.saved)
+            record = _spelt_out(_upgraded(self.old[old], self.saved), self.saved)
             inputs = dict(map(self.place, record["inputs"].items()))
             name = record["name"]
             if name.startswith("scores/"):
@@ -210,8 +285,8 @@ def _prepare(folder: Path, file: str, manifest: Record) -> None:
     (new := partial / "new").mkdir(parents=True)
     write_json(partial / REMOVED, [path.relative_to(folder).as_posix() for path in _lay_out(folder, manifest, new)])
     if manifest:
-        changed = {part: _settings(manifest[part]) for part in ("settings", "overrides")}
-        write_json(new / file, manifest | changed | {"format": 2})
+        settings, overrides = (_without_constants(_settings(manifest[part]), {}) for part in ("settings", "overrides"))
+        write_json(new / file, manifest | {"settings": UNSAID | settings, "overrides": overrides, "format": 2})
     shutil.rmtree(folder / READY, ignore_errors=True)
     partial.rename(folder / READY)
 

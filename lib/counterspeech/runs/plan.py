@@ -94,7 +94,7 @@ def models_of(run: Run, name: str) -> list[str]:
         return [] if stage.model in run.settings.baselines.chat.served else [stage.model]
     settings = [setting for setting in values if names_model(setting) and covers(stage.reads, setting)]
     needs = [need for need in stage.needs if run.stages[need].weights]
-    if stage.notebook == EVALUATION or "run.metrics" in stage.if_set:
+    if stage.notebook == EVALUATION or "run.metrics" in stage.reads:
         parts = parts_in_use(run)
         settings = [setting for setting in settings if setting in {_setting_of(part) for part in parts}]
         needs = [need for need in needs if need in parts]

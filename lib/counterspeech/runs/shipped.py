@@ -22,7 +22,7 @@ def shipped_settings() -> dict[str, dict[str, Any]]:
 
     def trained_with(name: str) -> dict[str, Any]:
         stage = STAGES[name]
-        own = {key: cpu[key] for key in cpu if covers(stage.reads + stage.if_set, key) and not covers(FREE, key)}
+        own = {key: cpu[key] for key in cpu if covers(stage.reads, key) and not covers(FREE, key)}
         below = () if name == "repository" else stage.needs  # knowledge is free, and so is the screen that chose it
         return {key: value for need in below for key, value in trained_with(need).items()} | own
 

@@ -17,8 +17,7 @@ LABELS = ("labelled/replies.csv.gz", "labelled/fluent.csv.gz", "labelled/written
 class Stage:
     """One artefact. Raise `version` whenever a change to the code changes what the stage makes.
 
-    `reads` holds dotted names of settings or of whole sections. Those in `if_set` count only when not 0 or empty,
-    so adding one keeps the keys of saved stages. `weights` marks trained weights, which may ship.
+    `reads` holds dotted names of settings or of whole sections. `weights` marks trained weights, which may ship.
     `together` marks work that all processes of a launch share; other stages are made by whichever comes first.
     For replies, `model` is the setting that names their model. For a further model in a role, it is that name itself.
     `slow` marks replies that take a CPU hours. They are made only if their system is named, or `run.slow` is set.
@@ -34,7 +33,6 @@ class Stage:
     weights: bool = False
     together: bool = False
     model: str = ""
-    if_set: tuple[str, ...] = ()
     slow: bool = False
     sources: tuple[str, ...] = ()
     interim: bool = False
@@ -91,7 +89,12 @@ LARGE = {name: f"large/{name}" for name in ("prefix-strategy", "prefix-emotion",
 LARGE["replies/hippro/hippro"] = "replies/hippro/hippro-large"
 # study -> what sets its test posts, and the rules that its baselines decode by
 _ASKED = {"raucg": ("raucg.posts", "baselines.generation"), "hippro": ("hippro.test_rows", "hippro.generation")}
-_EXAMPLES = {"zero": (), "few": ("baselines.examples",), "retrieval": ("baselines.examples", "retrieval.encoder")}
+_ROWS = "hippro.train_rows"
+_EXAMPLES = {
+    "zero": (),
+    "few": (_ROWS, "baselines.examples"),
+    "retrieval": (_ROWS, "baselines.examples", "retrieval.encoder"),
+}
 _ASKING = ("baselines.force_length", "baselines.wordings", "baselines.dev_rows")
 
 
@@ -105,32 +108,32 @@ def _declared(baseline: Baseline) -> list[Stage]:
     study, name, model, listed = baseline.study, baseline.name, baseline.model, baseline.listed_in
     version = int(digest(astuple(baseline)), 16) if own_model(baseline) else 1
     ways = ("baselines.ways",) if study == "raucg" else ()
-    rows = ("hippro.train_rows",) if study == "hippro" else ()
     if isinstance(baseline, Tuned):
-        longest = (_LONGEST,) if study == "hippro" else ()
-        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, *longest, *listed))
+        sizes = (_LONGEST, _ROWS) if study == "hippro" else ()
+        weights = _trained(f"tuned/{study}/{file_name(name)}", "08", (baseline.plan, _TUNING, *sizes, *listed))
         replies = _baseline(study, name, model or f"{baseline.plan}.model", ways, (weights.name,))
-        return [replace(weights, model=model, version=version, if_set=rows), replies]
+        return [replace(weights, model=model, version=version), replies]
     named = listed or (() if own_model(baseline) else (model,))
     prompt = ("raucg.prompt", *ways) if study == "raucg" else (*_ASKING, *_EXAMPLES[baseline.shots])
     replies = _baseline(study, name, model, (*named, *prompt))
     if baseline.as_raucg:
-        sizes = ("raucg.posts", "langevin.length", "baselines.generation.batch_size")
-        replies = replace(replies, reads=("seed", "data", *sizes, *named, *prompt))
-    return [replace(replies, version=version, if_set=() if baseline.shots == "zero" else rows)]
+        lengths = ("raucg.posts", "langevin.length", "baselines.generation.batch_size")
+        replies = replace(replies, reads=("seed", "data", *lengths, *named, *prompt))
+    return [replace(replies, version=version)]
 
 
 def _baselines() -> Iterator[Stage]:
     yield from (stage for baseline in BASELINES for stage in _declared(baseline))
     for study in _ASKED:
-        yield (vae := _trained(f"tuned/{study}/gps-vae", "08", ("baselines.gps.vae",)))
-        matching = ("baselines.gps.selection", _TUNING, "retrieval.encoder")
+        rows = (_ROWS,) if study == "hippro" else ()
+        yield (vae := _trained(f"tuned/{study}/gps-vae", "08", ("baselines.gps.vae", *rows)))
+        matching = ("baselines.gps.selection", _TUNING, "retrieval.encoder", *rows)
         yield (choice := _trained(f"tuned/{study}/gps-select", "08", matching))
-        yield _baseline(study, "gps", "retrieval.encoder", ("baselines.gps",), (vae.name, choice.name))
-    yield (first := _trained("tuned/hippro/coarl-explain", "08", ("baselines.coarl.explain",)))
-    answering = ("baselines.coarl.answer", _TUNING, _LONGEST)
+        yield _baseline(study, "gps", "retrieval.encoder", ("baselines.gps", *rows), (vae.name, choice.name))
+    yield (first := _trained("tuned/hippro/coarl-explain", "08", ("baselines.coarl.explain", _ROWS)))
+    answering = ("baselines.coarl.answer", _TUNING, _LONGEST, _ROWS)
     yield (second := _trained("tuned/hippro/coarl-answer", "08", answering, (first.name,)))
-    rewarded = ("baselines.coarl.reinforce", "retrieval.encoder")
+    rewarded = ("baselines.coarl.reinforce", "retrieval.encoder", _ROWS)
     yield (third := _trained("tuned/hippro/coarl", "08", rewarded, (second.name, "guide", "screen")))
     yield _baseline("hippro", "coarl", "baselines.coarl.explain.model", needs=(third.name,))
     yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo", *_RATES), ("prefix-emotion", "rejected")))
@@ -162,8 +165,8 @@ def _sampler(system: str, *sizes: str, slow: bool = False) -> Stage:
 
 def _hippro() -> Iterator[Stage]:
     """The paper's method, from its first prefix to its replies."""
-    yield _trained("prefix-strategy", "07", (*_PREFIXES, "hippro.train_rows", "hippro.strategy", *_RATES))
-    reads = ("hippro.train_rows", "hippro.pair_rows", "hippro.stack", "hippro.emotion", *_RATES)
+    yield _trained("prefix-strategy", "07", (*_PREFIXES, _ROWS, "hippro.strategy", *_RATES))
+    reads = (_ROWS, "hippro.pair_rows", "hippro.stack", "hippro.emotion", *_RATES)
     yield _trained("prefix-emotion", "07", reads, ("prefix-strategy",))
     pairs = ("data", "hippro.preference_rows", "hippro.orpo.dev_examples")
     yield Stage("rejected", "07", pairs, ("prefix-emotion",), together=True, interim=True)
@@ -189,12 +192,6 @@ def on_curve(system: str) -> bool:
     return bool(re.fullmatch(r"raucg-langevin:\d+-steps", system))
 
 
-def _on_training_rows(stage: Stage) -> Stage:
-    """Mark a stage that learns from, or shows examples of, the training rows of HiPPrO's study."""
-    uses = re.match(r"selector|tuned/hippro/(gps|coarl)|replies/hippro/gps", stage.name)
-    return replace(stage, if_set=("hippro.train_rows",)) if uses else stage
-
-
 def stages_of(settings: Settings) -> dict[str, Stage]:
     """`STAGES`, and those of the further models that the settings list for a role."""
     more = [stage for baseline in baselines_of(settings).values() for stage in _declared(baseline)]
@@ -208,7 +205,7 @@ def stages_of(settings: Settings) -> dict[str, Stage]:
 
 
 STAGES = {
-    stage.name: _on_training_rows(stage)
+    stage.name: stage
     for stage in [
         _trained("screen", "01", ("screen",)),
         Stage("repository", "01", ("data", "knowledge"), ("screen",)),
@@ -235,7 +232,7 @@ STAGES = {
         _search("writer-plain", ("data", "raucg.batch_size"), ("screen",)),
         _search("writer-evidence", ("raucg.batch_size",), ("evidence", "guide", "screen")),
         *_hippro(),
-        _trained("selector", "08", ("hippro.selector",)),
+        _trained("selector", "08", ("hippro.selector", _ROWS)),
         Stage(
             "replies/hippro/hippro-select",
             "08",
@@ -266,12 +263,7 @@ STAGES = {
         Stage("rated-others", "09", ("data", *SCORING), ("judge-attributes", "judge-toxicity", "judge-grammar")),
         Stage("rated-llm", "09", ("seed", "data", "metrics.llm_rows", "llm.endpoint", "llm.model", "llm.max_tokens")),
         Stage(
-            "trust",
-            "09",
-            ("seed", "data", "metrics.control_posts", *SCORING),
-            JUDGE_STAGES,
-            version=2,
-            if_set=("run.metrics",),
+            "trust", "09", ("seed", "data", "metrics.control_posts", "run.metrics", *SCORING), JUDGE_STAGES, version=2
         ),
         Stage("evidence-toxicity", "10", SCORING, ("evidence", "judge-toxicity"), in_cell=True),
         Stage("speed", "13", (*_DECODING, "speed.plain_steps"), ("index", "guide", "reverse"), version=2, in_cell=True),

@@ -22,7 +22,7 @@ from counterspeech.runs import manifest
 from counterspeech.runs.code_hash import code_of, commit
 from counterspeech.runs.shipped import settings_of_all, shipped_settings
 from counterspeech.runs.stages import RECORD, Stage, covers, stages_of, study_of, system_of
-from counterspeech.settings import NEUTRAL, load_settings, profile_name
+from counterspeech.settings import load_settings, profile_name
 
 
 def say(line: str) -> None:
@@ -88,7 +88,8 @@ def _declared(folder: Path, listed: Mapping[str, Stage]) -> dict[str, Stage]:
     found = {}
     for path in sorted((folder / "stages").rglob(RECORD), key=lambda path: path.stat().st_mtime_ns):
         if not path.parent.suffix and (fields := _record(path.parent).get("stage")) and fields["name"] not in listed:
-            found[fields["name"]] = Stage(**fields | {k: tuple(v) for k, v in fields.items() if isinstance(v, list)})
+            known = {name: value for name, value in fields.items() if name in Stage.__dataclass_fields__}
+            found[fields["name"]] = Stage(**known | {k: tuple(v) for k, v in known.items() if isinstance(v, list)})
     while orphans := [name for name, stage in found.items() if not {*stage.needs} <= {*found, *listed}]:
         found = {name: stage for name, stage in found.items() if name not in orphans}
     return found
@@ -148,7 +149,7 @@ class Run:
     def saved(cls, folder: Path, changes: Mapping[str, Any] | None = None) -> "Run":
         """The run in `folder`, with the settings and data that it last had. Its files of data need not be there."""
         recorded, changes = manifest.read(folder), dict(changes or {})
-        settings, trained = NEUTRAL | recorded["settings"], shipped_settings()
+        settings, trained = dict(recorded["settings"]), shipped_settings()
         if settings["run.pretrained"]:
             for stage in recorded.get("shipped", trained):
                 settings |= trained.get(stage, {})
@@ -176,11 +177,7 @@ class Run:
 
     def _read_by(self, stage: Stage) -> dict[str, Any]:
         read = _settings_under(tuple(stage.reads), tuple(self._values))
-        return {
-            name: value
-            for name, value in self._values.items()
-            if (name in read or (value and name in stage.if_set)) and (name, value) not in NEUTRAL.items()
-        }
+        return {name: value for name, value in self._values.items() if name in read}
 
     def _stage(self, name: str) -> Stage:
         if name not in self.stages:
