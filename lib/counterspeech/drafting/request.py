@@ -23,6 +23,7 @@ OURS = {
     "raucg-large": ("screen", "guide"),
     "writer-plain": ("screen",),
     "writer-evidence": ("screen", "guide"),
+    "strategy-only": ("prefix-strategy",),
     "hipo": ("prefix-emotion",),
     "hipo-dpo": ("tuned/hippro/hipo-dpo",),
     "hippro": ("prefix-orpo",),
