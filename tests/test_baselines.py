@@ -182,7 +182,7 @@ def test_coarls_last_phase_raises_its_reward(tmp_path):
     torch.manual_seed(0)
     sampling = {"samples": 4, "top_k": 50, "max_new_tokens": 4, "kl_weight": 0.01}
     plan = Reinforcement(epochs=24.0, learning_rate=0.003, **STEPS, **sampling)
-    coarl.reinforce(Writer(T5, rank=4), reward, POSTS, POSTS, plan, 0, tmp_path, 64)
+    coarl.reinforce(Writer(T5, rank=4), reward, POSTS, POSTS, plan, 0, tmp_path)
     before, after = losses(tmp_path)
     assert after < before - 0.2
 

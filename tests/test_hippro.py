@@ -234,8 +234,8 @@ def test_a_limit_of_zero_means_all_rows(train):
 @pytest.mark.parametrize(
     ("setting", "value", "redone"),
     [
-        ("generation.max_new_tokens", 9, {"hipo", "hippro", "hippro-select"}),
-        ("generation.batch_size", 3, {"hipo", "hippro", "hippro-select"}),
+        ("generation.max_new_tokens", 9, {"strategy-only", "hipo", "hippro", "hippro-select"}),
+        ("generation.batch_size", 3, {"strategy-only", "hipo", "hippro", "hippro-select"}),
         ("select.samples", 3, {"hippro-select"}),
         ("epsilon", 0.5, {"prefix-orpo", "hippro", "hippro-select"}),
         ("preference_rows", 5, {"rejected", "prefix-orpo", "hippro", "hippro-select"}),

@@ -12,6 +12,7 @@ from counterspeech.results import store as results
 from counterspeech.results.statistics import compare, summarise
 from counterspeech.results.systems import shipped_scores
 from counterspeech.results.tables import main_table
+from counterspeech.runs.stages import CONTROLS
 from counterspeech.runs.store import Run
 
 COLUMNS = results.METRICS["raucg"]
@@ -34,7 +35,7 @@ def test_every_published_row_is_found_whatever_the_judges(tmp_path):
     stages = {tuple(name.split("/")[1:]): (run, name) for name in run.stages if name.startswith("replies/")}
     stages |= {(arm.study, arm.name): (arm.within(run), arm.replies) for arm in every_arm(run)}
     found = {row: shipped_scores(*stage) for row, stage in stages.items() if row in published}
-    assert len(found) >= 71
+    assert {system for _, system in published.index.difference(found)} == set(CONTROLS["raucg"])
     assert {row: own and own[1]["key"] for row, own in found.items()} == published[list(found)].to_dict()
 
 

@@ -13,7 +13,7 @@ import torch
 
 from counterspeech import hippro, raucg
 from counterspeech.ablations import making
-from counterspeech.ablations.arms import chosen_arms, every_arm
+from counterspeech.ablations.arms import Arm, chosen_arms, every_arm
 from counterspeech.ablations.making import Maker
 from counterspeech.baselines import prompts, writer
 from counterspeech.errors import UserError
@@ -138,13 +138,13 @@ def test_notebook_14_judges_a_runs_own_results(tmp_path):
 
 
 def test_an_arm_that_is_asked_for_is_made_and_the_published_rows_stand_in_for_the_rest(tmp_path, monkeypatch, capsys):
-    made, run = [], Run("cpu", tmp_path, {"ablations.arms": ["no-evidence", "no-bans"], "run.pretrained": True})
+    made, run = [], Run("cpu", tmp_path, {"ablations.arms": ["no-evidence", "primary-control"], "run.pretrained": True})
     monkeypatch.setattr(making, "Maker", lambda _: SimpleNamespace(make=made.append))
     monkeypatch.setattr(making, "score_system", lambda *_: "new")
     monkeypatch.setattr(making, "corpora_of", lambda _: recipes.corpora_of(Run("demo")))
     rows = {name: row for (_, name), row in making.score_arms(run, chosen_arms(run)).items()}
     assert made == ["replies/raucg/raucg-langevin", "replies/hippro/hippro"]
-    assert (rows.pop("no-evidence"), rows.pop("no-bans")) == ("new", "new")
+    assert (rows.pop("no-evidence"), rows.pop("primary-control")) == ("new", "new")
     assert rows["all-three"][1]["system"] == "raucg-langevin"  # without it, `no-evidence` would have no rival
     assert "ssf" not in rows
     assert capsys.readouterr().out.count("published scores stand in") == len(rows)
@@ -159,7 +159,7 @@ def test_an_edit_to_the_search_for_a_rate_makes_the_prefixes_stale(tmp_path, mon
 
 def test_the_manifest_keeps_the_model_of_an_arm_that_the_profile_does_not_name(tmp_path):
     run, large = Run("demo", tmp_path, {"hippro.large_model": "google/flan-t5-base"}), "google/flan-t5-large"
-    [arm] = [arm for arm in every_arm(run) if arm.name == "large-flat"]
+    arm = Arm("hippro-prefixes", "larger", "hipo", {"hippro.model": large})
     listed = []
     for own in (run, arm.within(run), run):
         own.record()
