@@ -13,17 +13,7 @@ from counterspeech.models.classifier import Classifier
 from counterspeech.raucg.primed import Primed
 from counterspeech.settings import load_settings
 
-CHANGES = {
-    "beams": 3,
-    "min_tokens": 6,
-    "max_tokens": 18,
-    "steer_every": 4,
-    "max_copied": 5,
-    "word_reward": 2.0,
-    "phrase_reward": 1.0,
-    "echo_penalty": 0.5,
-}
-PLAN = load_settings("demo").search.model_copy(update=CHANGES)
+PLAN = load_settings("demo").search.model_copy(update={"beams": 3, "min_tokens": 6, "max_tokens": 18})
 POST, EVIDENCE = "Refugees never want to work at all.", "Many refugees run shops and pay taxes in 12 towns."
 POSTS = pd.DataFrame(
     {
@@ -35,6 +25,14 @@ POSTS = pd.DataFrame(
         ],
     }
 )
+
+
+@pytest.fixture(autouse=True)
+def round_numbers(monkeypatch):
+    """Rewards that are easy to add up by hand, and limits that suit short replies."""
+    for name, value in {"MAX_COPIED": 5, "WORD_REWARD": 2.0, "PHRASE_REWARD": 1.0, "ECHO_PENALTY": 0.5}.items():
+        monkeypatch.setattr(f"counterspeech.additions.wording.{name}", value)
+    monkeypatch.setattr("counterspeech.additions.search.STEER_EVERY", 4)
 
 
 def test_beams_in_one_row_see_only_their_own_ancestors(models):
