@@ -112,7 +112,7 @@ def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
     summary = pd.read_csv(finished / "results" / "summary.csv")
     assert list(summary) == ["study", "system", "metric", "mean", "low", "high", "n"]
     counts = summary.groupby("study")["system"].nunique().to_dict()
-    assert counts == {"raucg": 22, "hippro": 21, "raucg-constraints": 2, "hippro-prefixes": 2}  # every system
+    assert counts == {"raucg": 22, "hippro": 22, "raucg-constraints": 2, "hippro-prefixes": 2}  # every system
     means = summary.set_index(["study", "system", "metric"])["mean"]
     assert (means["hippro", "copy-post", "echo"], means["hippro", "constant", "echo"]) == (1, 0)
     assert means["raucg", "copy-evidence", "retention"] == 1

@@ -73,8 +73,8 @@ def test_a_baseline_keeps_the_weights_of_its_best_rate_and_lists_the_others(tmp_
     assert (found / "adapter.safetensors").read_bytes() == (alone / "adapter.safetensors").read_bytes()
     listed = baselines.trials(searched, TRIALS)
     assert listed.loc[stage, ["learning_rate", "kept"]].to_numpy().tolist() == [
-        [0.1, True],
-        [pytest.approx(1e37), False],
+        [0.3, True],
+        [pytest.approx(3e37), False],
     ]
     assert baselines.trials(plain, TRIALS).empty
 

@@ -293,11 +293,9 @@ def test_a_central_claim_takes_the_fairest_arms_that_were_run(tmp_path):
 
     main = {"hippro": (0.9, 0.05), "flan-retrieval": (0.3, 0), "coarl": (0.4, 0)}
     assert found("hippro", **main) == [(0.6, "supported"), (0.5, "confounded")]
-    assert found("hippro-primary", **under_seeds("primary-orpo", 0.69, 0.7)) == [
-        (0.6, "supported"),
-        (0.5, "confounded"),
-    ]
     free = under_seeds("primary-orpo", 0.69, 0.7, 0.71)
+    one_seed = {"primary-orpo": free["primary-orpo"]}
+    assert found("hippro-primary", **one_seed) == [(0.6, "supported"), (0.5, "confounded")]
     assert found("hippro-primary", **free) == [(0.4, "supported"), (0.3, "confounded")]
     equal = under_seeds("primary-coarl", 0.5, 0.5, 0.5, wobble=0)
     assert found("hippro-primary", **free, **equal) == [(0.4, "supported"), (0.2, "supported")]

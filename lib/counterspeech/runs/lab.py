@@ -17,7 +17,7 @@ PROFILE = "demo-quick"
 FIRST = "notebooks/00_overview.ipynb"
 # The notebooks, and what they and the docs link to.
 COPIED = ["notebooks/*.ipynb", "docs/*.*", "figures/*.png", "*.md", "benchmarks/*.csv"]
-COPIED += ["data/**/*.md", "data/*/*.toml", "data/*/*.csv"]
+COPIED += ["data/**/*.md", "data/**/*.toml", "data/*/*.csv"]
 PUBLISHED, LIBRARY = "published", "lib"  # the lab's folders that are only for reading
 
 
