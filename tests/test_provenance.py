@@ -34,6 +34,9 @@ def test_every_published_row_is_found_whatever_the_judges(tmp_path):
     published = results.read_systems(RESULTS).set_index(["study", "system"])["key"]
     stages = {tuple(name.split("/")[1:]): (run, name) for name in run.stages if name.startswith("replies/")}
     stages |= {(arm.study, arm.name): (arm.within(run), arm.replies) for arm in every_arm(run)}
+    # Its shipped prefixes had less training, so its row stands for them alone.
+    assert shipped_scores(*stages["hippro", "hippro-large"]) is None
+    stages["hippro", "hippro-large"] = Run("cpu", tmp_path, {"run.pretrained": True}), "replies/hippro/hippro-large"
     found = {row: shipped_scores(*stage) for row, stage in stages.items() if row in published}
     assert {system for _, system in published.index.difference(found)} == set(CONTROLS["raucg"])
     assert {row: own and own[1]["key"] for row, own in found.items()} == published[list(found)].to_dict()

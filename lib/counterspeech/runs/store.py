@@ -88,7 +88,7 @@ def _declared(folder: Path, listed: Mapping[str, Stage]) -> dict[str, Stage]:
     found = {}
     for path in sorted((folder / "stages").rglob(RECORD), key=lambda path: path.stat().st_mtime_ns):
         if not path.parent.suffix and (fields := _record(path.parent).get("stage")) and fields["name"] not in listed:
-            known = {name: value for name, value in fields.items() if name in Stage.__dataclass_fields__}
+            known: Any = {name: value for name, value in fields.items() if name in Stage.__dataclass_fields__}
             found[fields["name"]] = Stage(**known | {k: tuple(v) for k, v in known.items() if isinstance(v, list)})
     while orphans := [name for name, stage in found.items() if not {*stage.needs} <= {*found, *listed}]:
         found = {name: stage for name, stage in found.items() if name not in orphans}
