@@ -192,7 +192,7 @@ def test_a_long_post_is_read_around_its_slur_and_the_note_says_so():
         drafts, requests = served(["And so on. " * 100 + "Refugees are retards. " + "And so on. " * 100], GOOD[1:2])
     assert drafts.loc[0, "draft_note"] == "The writer read only about 80 words of the post."
     assert "Refugees are [slur for disabled people]." in requests[-1].text
-    assert len(requests[0].text.splitlines()[0].split()) == 81
+    assert len(requests[0].text.splitlines()[0].split()) == 1 + 80 + 3  # "Post:", and the slur's longer mask
 
 
 @pytest.mark.filterwarnings("ignore:.*over 80 words")
