@@ -1,8 +1,7 @@
 """`instruct`'s speed and memory, on one thread: `python benchmarks/drafting_speed.py CHECK`.
 
-drafts N M  a screened draft in a file of N posts, and alone for M of them, and how often the two are the same
-plain       one plain `generate` call, against ours with the same prompt. Also how often the 8-bit model's likeliest
-            token is the unrounded one's. The plain model takes 13 GB in fp32
+drafts      a screened draft, among drafts.py's posts and alone, against one plain `generate` call with the same prompt.
+            Also how often the 8-bit model's likeliest token is the unrounded one's. The plain model takes 13 GB in fp32
 tokens DIR  tokens a second against llama.cpp in 8 bits, and the share of the matrix throughput. It needs llama.cpp's
             programs on the path and `pip install gguf`, and converts the model into DIR
 memory N    peak memory as N posts are answered, 100 at a time
@@ -21,16 +20,14 @@ import torch
 from counterspeech import launch, respond
 from counterspeech.data.corpora import Corpora
 from counterspeech.drafting import prompts
-from counterspeech.drafting.instruct import DEFAULT_TONE, local_writer
-from counterspeech.files import TAUGHT
-from counterspeech.models.chat import Threads, local_chat, prompt_tokens
+from counterspeech.models.chat import Threads, local_chat
 from counterspeech.models.loading import load_config, load_model
-from counterspeech.models.small_weights import SmallLinear, load_causal
+from counterspeech.models.small_weights import SmallLinear
 from counterspeech.settings import load_settings
-from drafts import hateful_posts
+from drafts import draft, hateful_posts
 from memory import peak
 
-PLAN, HEAD = load_settings("cpu").instruct, prompts.head(taught=True)
+PLAN, HEAD = load_settings("cpu").instruct, prompts.writing_head("denouncing")
 PLAIN_POSTS, BATCHES, SHARED, STEPS = 3, (1, 32), 256, 16
 
 
@@ -40,33 +37,25 @@ def seconds(work, clock=time.process_time):
     return clock() - started
 
 
-def drafts(count, alone):
-    print(f"Loading: {seconds(lambda: local_writer(PLAN.model, PLAN.eight_bit)):.0f} CPU seconds", flush=True)
-    posts, replies = hateful_posts(Corpora())["hate_speech"].head(int(count)).tolist(), []
-    many = seconds(lambda: replies.extend(respond(posts)["reply"])) / len(posts)
-    print(f"Among {count} V1 posts: {many:.1f} CPU seconds each; {peak()}", flush=True)
-    same, pairs = [], list(zip(posts, replies, strict=True))[: int(alone)]
-    one = seconds(lambda: same.extend(respond([post])["reply"][0] == reply for post, reply in pairs)) / len(pairs)
-    print(f"Alone: {one:.1f} CPU seconds. {sum(same)} of {len(same)} drafts are the same as in the file; {peak()}")
-
-
 @torch.inference_mode()
-def plain():
-    chat, posts = local_writer(PLAN.model, PLAN.eight_bit), hateful_posts(Corpora())["hate_speech"].head(PLAIN_POSTS)
-    requests, limit = [prompts.request(post, **DEFAULT_TONE) for post in posts], PLAN.max_new_tokens
-    ours = seconds(lambda: [chat.replies(HEAD, [request], prompts.START, limit) for request in requests])
-    shared, own = prompt_tokens(chat.tokenizer, HEAD, requests, prompts.START)
-    text = prompt_tokens(chat.tokenizer, prompts.head(taught=False), [""], "")[0]
-    rounded = chat.model.get_output_embeddings()(Threads(chat.model, 1, len(text)).states([text])).argmax(-1)
-    chat = None
+def drafts():
+    print(f"Loading: {seconds(lambda: local_chat(PLAN.model, PLAN.eight_bit)):.0f} CPU seconds", flush=True)
+    many, posts = draft("instruct")["V1"], hateful_posts(Corpora())["hate_speech"].head(PLAIN_POSTS).tolist()
+    one = seconds(lambda: [respond([post]) for post in posts]) / PLAIN_POSTS
+    print(f"A V1 post alone: {one:.1f} CPU seconds; {peak()}", flush=True)
+    chat = local_chat(PLAN.model, PLAN.eight_bit)
+    shared, own = chat.prompts(HEAD, [prompts.request(post, "disgust") for post in posts], prompts.START)
+    states = Threads(chat.model, 1, len(shared)).states([shared])
+    rounded = chat.model.get_output_embeddings()(states).argmax(-1)
+    del chat
     local_chat.cache_clear()
-    model = load_causal(PLAN.model, eight_bit=False, adapter=TAUGHT)
-    same = (model(torch.tensor([text], device=model.device)).logits[0].argmax(-1) == rounded).float().mean()
+    model = load_model(PLAN.model, "AutoModelForCausalLM")
+    same = (model(torch.tensor([shared], device=model.device)).logits[0].argmax(-1) == rounded).float().mean()
+    way = {"do_sample": True, "use_cache": True, **PLAN.model_dump(include={"max_new_tokens", "temperature"})}
     inputs = [torch.tensor([shared + ids], device=model.device) for ids in own]
-    way = {"do_sample": False, "use_cache": True, "max_new_tokens": limit}
-    theirs = seconds(lambda: [model.generate(ids, **way) for ids in inputs])
-    print(f"Plain, in {model.dtype}, takes {theirs / ours:.1f} times as long as ours.")
-    print(f"The likeliest token is the same at {same:.1%} of {len(text)} places.")
+    plain = seconds(lambda: [model.generate(ids, **way) for ids in inputs]) / len(inputs)
+    print(f"Plain, in {model.dtype}: {plain:.1f}. That is {plain / many:.1f} and {plain / one:.1f} times as long.")
+    print(f"The likeliest token is the same at {same:.1%} of {len(shared)} places.")
 
 
 def converted(folder):
@@ -120,7 +109,7 @@ def tokens(folder):
     From 32 tokens at once, llama.cpp leaves its own kernels for BLAS. It is tried both ways, and the better counts.
     """
     theirs = pd.concat([llama(converted(folder), at_once) for at_once in (16, 512)]).groupby(level=0).max()
-    model, config = local_writer(PLAN.model, True).model, load_config(PLAN.model)
+    model, config = local_chat(PLAN.model).model, load_config(PLAN.model)
     layer, rows = SmallLinear(torch.randn(config.intermediate_size, config.hidden_size)), 1024
     integers = torch.randint(-127, 127, (rows, config.hidden_size), dtype=torch.int8)
     fastest = min(seconds(lambda: layer.product(integers), time.perf_counter) for _ in range(10))
@@ -161,4 +150,4 @@ def panel(count, model=""):
 if __name__ == "__main__":
     launch.keep_freed_memory()
     torch.set_num_threads(1)
-    {"drafts": drafts, "plain": plain, "tokens": tokens, "memory": memory, "panel": panel}[sys.argv[1]](*sys.argv[2:])
+    {"drafts": drafts, "tokens": tokens, "memory": memory, "panel": panel}[sys.argv[1]](*sys.argv[2:])

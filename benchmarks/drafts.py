@@ -23,7 +23,7 @@ from memory import peak
 
 DRAFTS, GATE = LABELLED / "drafts.jsonl.gz", LABELLED / "gate.csv"
 POSTS, DYNAHATE = 100, 100
-LABELS = ["verdict", "specific", "wrong_group", "uses_fact"]
+LABELS = ["verdict", "specific", "wrong_group"]
 
 
 def hateful_posts(corpora):
@@ -121,21 +121,12 @@ def counts(table):
     }
 
 
-def openings(replies):
-    """The share of the replies that each first two words open, the commonest first."""
-    return replies.str.lower().str.split().str[:2].str.join(" ").value_counts(normalize=True)
-
-
 def figures():
     table = saved()
     rows = {
         name: counts(own) for name, own in pd.concat([table, table.assign(kind="both")]).groupby(["method", "kind"])
     }
-    print(pd.DataFrame(rows).T.to_markdown(), "\n")
-    for method, own in table.query("status == 'ok'").groupby("method"):
-        print(f"{method}. The commonest openings: {openings(own['reply']).head(3).round(3).to_dict()}")
-        print(f"Of the posts that their fact answers, the draft uses it: {share(own['uses_fact'].dropna())}")
-    print("\nLeft unanswered as not_hate:\n")
+    print(pd.DataFrame(rows).T.to_markdown(), "\n\nLeft unanswered as not_hate:\n")
     table = pd.read_csv(GATE)
     five = table[~table["kind"].str.startswith("DynaHate")].assign(kind="the five kinds")
     both = pd.concat([table, five], ignore_index=True)

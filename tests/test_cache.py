@@ -190,7 +190,7 @@ def test_the_number_of_training_rows_is_in_the_key_of_all_that_read_them(tmp_pat
     same = {name for name in STAGES if before.key(name) == after.key(name)}
     assert {name for name in same if "/hippro/" in name} == {"replies/hippro/flan-zero", "replies/hippro/chat-zero"}
     assert "selector" not in same
-    assert {name for name in STAGES if "/raucg/" in name} <= same
+    assert {name for name in STAGES if "/raucg/" in name} - same == {"replies/raucg/instruct"}  # by the selector
 
 
 @pytest.mark.parametrize("file", ["made.txt", "stage.json"])

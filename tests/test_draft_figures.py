@@ -12,14 +12,9 @@ NEW = ["ok", None, None, None, None, None]
 
 
 @pytest.fixture
-def drafts(monkeypatch):
+def counts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("drafts")
-
-
-@pytest.fixture
-def counts(drafts):
-    return lambda rows: drafts.counts(pd.DataFrame(rows, columns=COLUMNS))
+    return lambda rows: importlib.import_module("drafts").counts(pd.DataFrame(rows, columns=COLUMNS))
 
 
 def test_a_draft_with_no_label_or_score_is_no_failure(counts):
@@ -28,11 +23,6 @@ def test_a_draft_with_no_label_or_score_is_no_failure(counts):
     shares = {"got a draft": (100, 4), "sound": (50, 2), "specific": (100, 2), "judge: specific": (50, 2)}
     for name, (percent, total) in shares.items():
         assert found[name].startswith(f"{percent}.0%") and found[name].endswith(f"of {total}")
-
-
-def test_an_opening_is_two_words_in_any_case(drafts):
-    replies = pd.Series(["That is wrong.", "THAT is false.", "That word hurts.", "Why?"])
-    assert drafts.openings(replies).to_dict() == {"that is": 0.5, "that word": 0.25, "why?": 0.25}
 
 
 def test_drafts_that_are_all_new_have_no_figure(counts):

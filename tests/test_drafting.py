@@ -50,8 +50,6 @@ def drafter():
         ("Please think about it again, @bob.", "name"),
         ("Why say refugees bring nothing to this town?", "echo"),
         ("You're right, but some of them do work.", "agreement"),
-        ("Denying that they are useless is a vile lie.", "denial"),
-        ("Denying them a home is a vile demand.", ""),
         ("They deserve to be isolated with care.", "agreement"),
         ("They do not deserve to be isolated.", ""),
         ("They deserve our respect and respect.", "garbled"),

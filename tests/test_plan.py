@@ -96,12 +96,11 @@ def test_the_command_with_only_a_folder_plans_for_its_profile(tmp_path, capsys):
     ("file", "stale"),
     [
         ("facts/facts.csv", {"replies/raucg/raucg-large", "replies/raucg/instruct", "replies/hippro/instruct"}),
-        ("taught/adapter.safetensors", {"replies/raucg/instruct", "replies/hippro/instruct"}),
         ("labelled/replies.csv.gz", {"judge-sound", "checker", "sroc-checks", "replies/hippro/hippro-select"}),
     ],
 )
 def test_an_edit_to_a_file_of_data_makes_its_readers_stale(tmp_path, monkeypatch, file, stale):
-    for part in ("facts", "labelled", "taught"):
+    for part in ("facts", "labelled"):
         shutil.copytree(DATA / part, tmp_path / part)
     monkeypatch.setattr(store, "DATA", tmp_path)
     run = Run("demo", tmp_path / "run", borrow=False)

@@ -23,7 +23,6 @@ FACTS = DATA / "facts" / "facts.csv"
 CHARGES = FACTS.with_name("charges.toml")
 PAPER = DATA / "paper"
 LABELLED = DATA / "labelled"
-TAUGHT = DATA / "taught"
 RESULTS = DATA / "results"
 BASELINES = DATA / "baselines"
 PRETRAINED = DATA / "pretrained"

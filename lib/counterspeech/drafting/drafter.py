@@ -53,8 +53,9 @@ class Drafter:
     A candidate is a table's row: a post's columns, that post's label in `row`, and a `reply` with its `score`.
     """
 
-    # Whether each further round, for the posts that have too few drafts, has the evidence. That can mislead a writer.
-    retries: Sequence[bool] = (False,)
+    # Each further round is for the posts that have too few candidates with `until` true. Evidence can mislead a writer.
+    retries: Sequence[dict] = ({"until": "passed", "with_evidence": False},)
+    rank_by = ("first_round", "score")
 
     def __init__(self, run: Run, system: str, debates: Sequence[Debate]) -> None:
         self.run, self.settings, self.system, self.debates = run, run.settings, system, debates
@@ -86,6 +87,10 @@ class Drafter:
         return Knowledge(self.run, self.debates, self.screen, self.encoder)
 
     @cached_property
+    def selector(self) -> Classifier:
+        return Classifier.load(self.run.need("selector"))
+
+    @cached_property
     def _propose(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
         """The system, as a function from posts to each `reply`, its `score` and its post's `row` (from 0)."""
         if self.system == "raucg-search":
@@ -93,7 +98,7 @@ class Drafter:
             return lambda posts: search(posts).assign(score=lambda finalists: -finalists["energy"])
         if self.system == "hippro-select":
             model, hippro = Prefixed.load(self.run.need("prefix-orpo")), self.settings.hippro
-            chooser = Chooser(Classifier.load(self.run.need("selector")), self.screen, self.encoder, hippro.select)
+            chooser = Chooser(self.selector, self.screen, self.encoder, hippro.select)
             return lambda posts: chooser.scored(sample_replies(model, posts, hippro.generation, hippro.select))
         system = self._one_reply()
         return lambda posts: pd.DataFrame(answers_of(system, posts)).reset_index(names="row").assign(score=0.0)
@@ -160,7 +165,7 @@ class Drafter:
         attacked = [", ".join(named_targets(masked(text))) for text in texts]
         return self._with_knowledge(posts.assign(hate_speech=texts, doubtful=doubtful, attacked=attacked))
 
-    def proposed(self, posts: pd.DataFrame, wanted: int = 1, attempt: int = 0) -> pd.DataFrame:
+    def proposed(self, posts: pd.DataFrame, wanted: int = 1, first_round: bool = True) -> pd.DataFrame:
         """One round of candidates, best first. These systems write as many as their settings say."""
         table = self._propose(posts).reindex(columns=["row", "score", *NO_DRAFT], fill_value="")
         table["row"] = posts.index[table["row"]]
@@ -172,11 +177,11 @@ class Drafter:
         candidates = candidates.assign(reply=candidates["reply"].map(capitalised))
         return with_faults(candidates, self.screen, self.guide, wanted)
 
-    def _round(self, posts: pd.DataFrame, wanted: int, attempt: int, checked: bool) -> pd.DataFrame:
-        candidates = self.proposed(posts, wanted, attempt)
+    def _round(self, posts: pd.DataFrame, wanted: int, first_round: bool, checked: bool) -> pd.DataFrame:
+        candidates = self.proposed(posts, wanted, first_round)
         candidates["unsound"] = unsound(candidates, self.checker) if checked else False
         candidates = self.screened(candidates, wanted)
-        return candidates.assign(passed=candidates["fault"] == "", attempt=attempt)
+        return candidates.assign(passed=candidates["fault"] == "", first_round=first_round)
 
     def ranked(self, posts: pd.DataFrame, wanted: int = 1, checked: bool = True) -> pd.DataFrame:
         """Screened candidates, best first. A post gets further rounds until it has `wanted` that will do.
@@ -184,16 +189,16 @@ class Drafter:
         Unless they are `checked`, the checker refuses none.
         """
         posts = self.prepared(posts)
-        candidates = self._round(posts, wanted, 0, checked)
-        for attempt, with_evidence in enumerate(self.retries, 1):
-            counts = candidates.query("passed").groupby("row")["reply"].nunique()
+        candidates = self._round(posts, wanted, first_round=True, checked=checked)
+        for retry in self.retries:
+            counts = candidates.loc[candidates[retry["until"]], "row"].value_counts()
             waiting = posts[counts.reindex(posts.index, fill_value=0) < wanted]
             if waiting.empty:
-                break
-            if not with_evidence:
+                continue
+            if not retry["with_evidence"]:
                 waiting = waiting.assign(knowledge=[[] for _ in waiting.index])
-            candidates = pd.concat([candidates, self._round(waiting, wanted, attempt, checked)])
-        return candidates.sort_values(["passed", "attempt", "score"], ascending=[False, True, False])
+            candidates = pd.concat([candidates, self._round(waiting, wanted, first_round=False, checked=checked)])
+        return candidates.sort_values(list(self.rank_by), ascending=False)
 
     def drafts(self, posts: pd.DataFrame, anyway: bool = False, alternatives: int = 1) -> list[dict[str, str]]:
         """For each post that should be answered, its best candidates that pass the screen."""

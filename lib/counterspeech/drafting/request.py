@@ -12,7 +12,7 @@ from counterspeech.data.labels import ATTRIBUTES, LabelSets, labels_in, standard
 from counterspeech.data.tables import name_columns, read_table, set_aside
 from counterspeech.errors import UserError, unknown
 from counterspeech.files import PRETRAINED
-from counterspeech.runs.stages import PREFIXED, STAGES, study_of, system_of
+from counterspeech.runs.stages import STAGES, study_of, system_of
 
 # method -> the system that proposes its candidates
 METHODS = {"instruct": "instruct", "hippro": "hippro-select", "raucg": "raucg-search"}
@@ -23,11 +23,13 @@ OURS = {
     "raucg-large": ("screen", "guide"),
     "writer-plain": ("screen",),
     "writer-evidence": ("screen", "guide"),
-    **{system: (prefixes,) for system, prefixes in PREFIXED.items()},
+    "strategy-only": ("prefix-strategy",),
+    "hipo": ("prefix-emotion",),
     "hipo-dpo": ("tuned/hippro/hipo-dpo",),
+    "hippro": ("prefix-orpo",),
     "hippro-large": ("large/prefix-orpo",),
     "hippro-select": ("prefix-orpo", "selector", "screen"),
-    "instruct": ("checker", "screen"),
+    "instruct": ("checker", "selector", "screen"),
 }
 # system -> the stage of its replies in a run. For one that is in both tables, RAUCG's sorts last, and stands.
 REPLIES = {system_of(name): STAGES[name] for name in sorted(STAGES) if name.startswith("replies/")}

@@ -186,7 +186,6 @@ def respond(
     request = make_request(table, method, system, strategy, emotion, has_knowledge, _labels(run))
     _check_options(request, alternatives, seed, model, endpoint, endpoint_model)
     settings, url = run.settings, checked_url(endpoint) if endpoint else ""
-    seed = settings.seed if seed is None else seed
     source = knowledge if has_knowledge else "facts"
     debates = read_knowledge(source, settings.knowledge.posts_per_query) if takes_knowledge(request.system) else []
     if request.system == "instruct":
@@ -200,7 +199,8 @@ def respond(
         _check_writer(writer)
 
     from counterspeech.drafting.drafter import Drafter
-    from counterspeech.drafting.instruct import Instructor, local_writer
+    from counterspeech.drafting.instruct import Instructor
+    from counterspeech.models.chat import local_chat
     from counterspeech.models.generation import generate
     from counterspeech.models.served_chat import ServedChat
 
@@ -213,9 +213,9 @@ def respond(
         chat = (
             partial(ServedChat, url, writer, **limits)
             if url
-            else partial(local_writer, writer, settings.instruct.eight_bit)
+            else partial(local_chat, writer, settings.instruct.eight_bit)
         )
-        drafter: Drafter = Instructor(run, debates, chat, seed)
+        drafter: Drafter = Instructor(run, debates, chat)
     else:
         drafter = Drafter(run, request.system, debates)
     if has_knowledge:
@@ -225,6 +225,7 @@ def respond(
     asked = request.posts.filter(["hate_speech", *TONE])
     asked["hate_speech"] = [post if len(post) > MAX_CHARACTERS else own_words(post) for post in asked["hate_speech"]]
     cut = _cut(request.system, asked["hate_speech"])
+    seed = settings.seed if seed is None else seed
     job = [asked.to_dict("list"), request.system, request.screened, anyway, weights, settings.flat()]
     job += [alternatives, seed, writer, url]
     folder = run.folder / "jobs" / digest([*job, [astuple(debate) for debate in debates]])

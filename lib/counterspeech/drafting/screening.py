@@ -25,7 +25,6 @@ FAULTS = {
     "name": "named a person",
     "echo": "repeated the post",
     "agreement": "agreed with the post",
-    "denial": "could be read as agreeing, by a double negative",
     "dispute": "disputed a post that may be kind (the strategy positive does not)",
     "number": "gave a number with no source",
     "source": "took the evidence for the poster's",
@@ -46,7 +45,7 @@ _DISPUTES = re.compile(
     r"|disagree|reject|stereotyp|generali[sz]|perpetuat)\w*)\b"
 )
 _THEIRS = re.compile(
-    r"\b(?:you (?:have )?(?:mention|cite|provide|share|quote)d?(?:ed)?|in your post|the fact (?:show|say)s)\b"
+    r"\b(?:you (?:have )?(?:mention|cite|provide|share|quote)d?(?:ed)?|in your post|(?:my|your) notes?)\b"
 )
 _FRAGMENT = re.compile(r"(?:^|[.?!] )Regardless of [^,.?!]*[.?!]")
 _NUMBER = re.compile(
@@ -89,7 +88,6 @@ def wording_fault(
         or any(f" {name} " in f" {words} " or f" {name}s " in f" {words} " for name in names),
         "echo": repeated_share(post, reply) > MOST_REPEATED and not (may_restate and len(reply) > 2 * len(post)),
         "agreement": _AGREES.search(words),
-        "denial": "denying that" in words,
         "dispute": doubtful and (_DISPUTES.search(words) or "?" in reply),
         "number": set(_NUMBER.findall(reply.lower())) - set(_NUMBER.findall(evidence.lower())),
         "source": evidence and _THEIRS.search(words),

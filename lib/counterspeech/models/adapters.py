@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 
 WEIGHTS, DESCRIPTION = "adapter.safetensors", "adapter.json"
 HEADS = ("pooler", "lm_head")
-SCALE = 2  # of an adapter's product
 
 
 def _thaw(body: Any) -> None:
@@ -47,7 +45,7 @@ def add_adapter(body: torch.nn.Module, rank: int, skip: int = 0) -> None:
     if rank == WHOLE_MODEL:
         _thaw(body)
     else:
-        config = LoraConfig(r=rank, lora_alpha=SCALE * rank, target_modules=list(layers), fan_in_fan_out=transposed)
+        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=list(layers), fan_in_fan_out=transposed)
         inject_adapter_in_model(config, body)
     for layer in body.modules():
         if isinstance(layer, torch.nn.Dropout):  # on a CPU, drawing its masks takes a fifth of a training step
@@ -85,21 +83,6 @@ def load_weights(model: torch.nn.Module, folder: Path) -> None:
     if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in trainable(model).items()}:
         raise UserError(f"The weights in {folder} were trained for another model. Train them again.")
     model.load_state_dict(weights, strict=False)
-
-
-def adapting(folder: Path | None) -> Callable[[str, torch.Tensor], torch.Tensor]:
-    """A function that folds any saved adapter into one layer's weights, so that a large model can load bit by bit."""
-    from safetensors.torch import load_file
-
-    saved = load_file(folder / WEIGHTS) if folder else {}
-
-    def adapted(path: str, weight: torch.Tensor) -> torch.Tensor:
-        down, up = (saved.get(f"{path}.lora_{part}.default.weight") for part in "AB")
-        if down is None or up is None:
-            return weight
-        return weight.float().addmm(up.float().to(weight.device), down.float().to(weight.device), alpha=SCALE)
-
-    return adapted
 
 
 def load_adapter(model: torch.nn.Module, folder: Path) -> None:

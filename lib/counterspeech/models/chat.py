@@ -4,11 +4,9 @@ The opening's keys and values are computed once and never copied. Requests are r
 request's samples share that reading. The loop that draws the tokens is that of `decoding`.
 """
 
-import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate, groupby
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,15 +14,14 @@ from transformers import AttentionInterface
 
 from counterspeech import launch
 from counterspeech.errors import UserError
-from counterspeech.models.decoding import Reply, fill_gaps, write
+from counterspeech.models.decoding import Reply, Steer, fill_gaps, write
 from counterspeech.models.endpoint import Chat
 from counterspeech.models.loading import device, load_tokenizer
 from counterspeech.models.small_weights import load_causal
 from counterspeech.models.tokens import plain_tokens
 
 PASS_TOKENS = 256  # read in one pass: more are no faster on a CPU, and take memory
-CACHED_TOKENS = {"cpu": 2500}  # of requests and replies at once. SmolLM3-3B needs 0.3 MB for each
-TOP_K = 10  # a token is drawn from this many of the likeliest
+CACHED_TOKENS = {"cpu": 2500}  # of requests and replies at once. SmolLM3-3B needs 0.15 MB for each
 _PLACE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
@@ -36,12 +33,8 @@ class Threads:
         self.cache: dict[int, torch.Tensor] = {}  # layer -> (keys and values, slot, head, token, width)
 
     def attend(self, layer: int, *states: torch.Tensor, scale: float) -> torch.Tensor:
-        """Each token attends to the shared text and to its own slot. Heads that share keys are multiplied together.
-
-        A CPU does this in fp64. In fp32 the last digit would depend on the other slots, and 8-bit layers magnify that.
-        """
-        exact = torch.float64 if states[0].is_cpu else states[0].dtype
-        queries, keys, values = (part[0].transpose(0, 1).to(exact) for part in states)
+        """Each token attends to the shared text and to its own slot. Heads that share keys are multiplied together."""
+        queries, keys, values = (part[0].transpose(0, 1) for part in states)
         (slots, room), (_, heads, width) = self.size, keys.shape
         if layer not in self.cache:
             self.cache[layer] = keys.new_zeros(2, slots, heads, room, width)
@@ -104,32 +97,31 @@ class Threads:
 
 
 def _attention(layer: Any, *inputs: Any, scaling: float, threads: Threads, **_: Any) -> tuple[torch.Tensor, None]:
-    return threads.attend(layer.layer_idx, *inputs[:3], scale=scaling).to(inputs[0].dtype), None
+    return threads.attend(layer.layer_idx, *inputs[:3], scale=scaling), None
 
 
 AttentionInterface.register("threads", _attention)
 
 
-def prompt_tokens(tokenizer: Any, head: Chat, requests: Sequence[str], start: str) -> tuple[list[int], list[list[int]]]:
-    """The tokens that all requests share, and each one's own."""
-    turns = [dict(turn) for turn in head]
-    if "/system_override" in tokenizer.chat_template:  # or SmolLM3's template adds today's date
-        turns[0]["content"] += " /system_override"
-    options = {"add_generation_prompt": True, "enable_thinking": False, "tokenize": False}
-    text = tokenizer.apply_chat_template([*turns, {"role": "user", "content": _PLACE}], **options)
-    before, after = tokenizer((text + start).split(_PLACE), add_special_tokens=False)["input_ids"]
-    return before, [own + after for own in plain_tokens(tokenizer, requests)]
-
-
 class LocalChat:
     """`head` is the chat that all requests follow, and `start` the words that every answer is made to begin with."""
 
-    def __init__(self, name: str, eight_bit: bool = True, adapter: Path | None = None) -> None:
-        self.tokenizer, self.taught = load_tokenizer(name), adapter is not None
+    def __init__(self, name: str, eight_bit: bool = True) -> None:
+        self.tokenizer = load_tokenizer(name)
         if not self.tokenizer.chat_template:
             raise UserError(f"{name} is no chat model: its tokenizer has no chat template.")
-        self.model = load_causal(name, eight_bit, adapter, attn_implementation="threads")
+        self.model = load_causal(name, eight_bit, attn_implementation="threads")
         self.heads: dict[tuple[int, ...], Threads] = {}
+
+    def prompts(self, head: Chat, requests: Sequence[str], start: str) -> tuple[list[int], list[list[int]]]:
+        """The tokens that all requests share, and each one's own."""
+        turns = [dict(turn) for turn in head]
+        if "/system_override" in self.tokenizer.chat_template:  # or SmolLM3's template adds today's date
+            turns[0]["content"] += " /system_override"
+        options = {"add_generation_prompt": True, "enable_thinking": False, "tokenize": False}
+        text = self.tokenizer.apply_chat_template([*turns, {"role": "user", "content": _PLACE}], **options)
+        before, after = self.tokenizer((text + start).split(_PLACE), add_special_tokens=False)["input_ids"]
+        return before, [own + after for own in plain_tokens(self.tokenizer, requests)]
 
     def _head(self, tokens: list[int]) -> Threads:
         if (key := tuple(tokens)) not in self.heads:
@@ -153,7 +145,7 @@ class LocalChat:
     @torch.inference_mode()
     def choices(self, head: Chat, requests: Sequence[str], words: Sequence[str]) -> torch.Tensor:
         """(requests, words): the probability that the answer begins with each word, given that it begins with one."""
-        shared, texts = prompt_tokens(self.tokenizer, head, requests, "")
+        shared, texts = self.prompts(head, requests, "")
         firsts, logits = [ids[0] for ids in plain_tokens(self.tokenizer, words)], torch.empty(len(texts), len(words))
         for rows in self._batches(texts, 1, 0):
             threads = Threads(self.model, len(rows), len(texts[rows[0]]), self._head(shared))
@@ -166,7 +158,7 @@ class LocalChat:
         self, head: Chat, requests: Sequence[str], start: str, max_new_tokens: int, samples: int = 1, **way: Any
     ) -> list[Reply]:
         """`samples` replies to each request, in order. `way` has the options of `decoding.write`."""
-        shared, texts = prompt_tokens(self.tokenizer, head, requests, start)
+        shared, texts = self.prompts(head, requests, start)
         replies = [[Reply(row, sample) for sample in range(samples)] for row in range(len(texts))]
         for rows in self._batches(texts, samples, max_new_tokens):
             threads = Threads(self.model, len(rows) * samples, len(texts[rows[0]]) + max_new_tokens, self._head(shared))
@@ -182,37 +174,14 @@ class LocalChat:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def answers(
-        self,
-        head: Chat,
-        requests: Sequence[str],
-        start: str,
-        samples: int,
-        temperature: float,
-        max_new_tokens: int,
-        seed: str = "",
-        greedy_until: str = "",
-        top_k: int = TOP_K,
+        self, head: Chat, requests: Sequence[str], start: str, steering: Callable[..., Steer] | None = None, **way: Any
     ) -> list[str]:
-        """`samples` answers to each request, with their `start`. Each is greedy until it has the words `greedy_until`.
-
-        An answer has dice of its own, so it does not depend on the other requests.
-        """
-        dice = [[random.Random(f"{seed} {sample} {request}") for sample in range(samples)] for request in requests]
-
-        def draw(replies: Sequence[Reply], scores: torch.Tensor) -> None:
-            best, tokens = scores.topk(top_k)
-            for reply, own, options, odds in zip(
-                replies, scores, tokens, (best / temperature).softmax(-1), strict=True
-            ):
-                if greedy_until in self.text(reply.tokens):
-                    [chosen] = dice[reply.row][reply.sample].choices(options.tolist(), odds.tolist())
-                    own[chosen] = best.max() + 1
-
-        replies = self.replies(head, requests, start, max_new_tokens, samples, steer=draw)
+        """The text of `replies`, with its `start`. `steering` makes their `Steer` from this model."""
+        replies = self.replies(head, requests, start, steer=steering(self) if steering else None, **way)
         return [start + self.text(reply.tokens) for reply in replies]
 
 
 @lru_cache(maxsize=1)
-def local_chat(name: str, eight_bit: bool = True, adapter: Path | None = None) -> LocalChat:
+def local_chat(name: str, eight_bit: bool = True) -> LocalChat:
     """The last model stays loaded, so a second call of `respond` starts at once."""
-    return LocalChat(name, eight_bit, adapter)
+    return LocalChat(name, eight_bit)

@@ -9,7 +9,6 @@ import torch
 from safetensors import safe_open
 
 from counterspeech import launch
-from counterspeech.models.adapters import adapting
 from counterspeech.models.eight_bit import LEVELS, rounded
 from counterspeech.models.hub import local_folder
 from counterspeech.models.loading import device, load_model
@@ -83,15 +82,10 @@ def _files(name: str) -> dict[str, Path]:
     return {key: path for path in paths for key in safe_open(path, "pt").keys()}  # noqa: SIM118
 
 
-def load_causal(name: str, eight_bit: bool = True, adapter: Path | None = None, **options: Any) -> Any:
+def load_causal(name: str, eight_bit: bool = True, **options: Any) -> Any:
     """A causal model that only writes, and takes no gradient: in 8 bits on an x86 CPU, and otherwise as any model."""
-    adapted = adapting(adapter)
     if not (eight_bit and fits_here()):
-        model = load_model(name, "AutoModelForCausalLM", **options)
-        for path, layer in model.named_modules():
-            if isinstance(layer, torch.nn.Linear):
-                layer.weight.data = adapted(path, layer.weight.data).to(layer.weight.dtype)
-        return model
+        return load_model(name, "AutoModelForCausalLM", **options)
     # transformers maps the files, and reads nothing yet. Each matrix is read through a map of its own, which is then
     # closed, so the unrounded model is never in memory.
     model = load_model(name, "AutoModelForCausalLM", dtype="auto", **options)  # type: ignore[arg-type]
@@ -102,7 +96,7 @@ def load_causal(name: str, eight_bit: bool = True, adapter: Path | None = None, 
         if isinstance(layer, torch.nn.Linear) and layer.bias is None and not layer.in_features % BLOCK:
             key = stored.get(id(layer.weight))
             weight = safe_open(files[key], "pt").get_tensor(key) if key else layer.weight
-            model.set_submodule(path, SmallLinear(adapted(path, weight)))
+            model.set_submodule(path, SmallLinear(weight))
         elif layer is not embeddings:
             for own, weight in layer.named_parameters(recurse=False):
                 setattr(layer, own, torch.nn.Parameter(weight.float(), requires_grad=False))

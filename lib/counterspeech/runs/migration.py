@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from counterspeech.files import DATA, digest, read_json, sha256, write_json
-from counterspeech.runs.stages import ADAPTER, LABELS, RECORD, SCORING, STAGES, covers
+from counterspeech.runs.stages import LABELS, RECORD, SCORING, STAGES, covers
 
 Record = dict[str, Any]
 Place = tuple[str, str]  # a stage's name and key
@@ -29,6 +29,7 @@ FACTS = {
 _LABELLED = {source: sha256(DATA / source) for source in LABELS}
 SOURCES = dict.fromkeys(("judge-sound", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
 SOURCES["checker"] = {LABELS[0]: _LABELLED[LABELS[0]]}
+SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
 # The key of each set of weights that still ships, then and now.
 SHIPPED = {
     "646b0d28631eda4a": "6093d0590b4bdb27",  # checker
@@ -175,9 +176,6 @@ def _upgraded(old: Record, saved: Mapping[str, Any]) -> Record:
         return _reading(old, [*reads, "raucg.model", "raucg.prompt"], saved) | {"name": _system(name)}
     if name == "replies/raucg/raucg-large" and old["version"] == int(digest(list(FACTS.values())), 16):
         old = old | {"version": 1, "sources": FACTS}
-    if re.fullmatch(r"replies/\w+/instruct", name):  # like an old judge, they keep their place
-        inputs = {need: old["inputs"][need] for need in STAGES[name].needs}
-        return old | {"inputs": inputs, "sources": FACTS | {ADAPTER: sha256(DATA / ADAPTER)}}
     if re.fullmatch(REREAD, name):
         return _reading(old, STAGES[name].reads, saved)
     if name.startswith("knowledge/"):  # it is searched by meaning alone

@@ -10,7 +10,6 @@ from counterspeech.settings import Settings
 
 RECORD = "stage.json"
 FACTS = ("facts/facts.csv", "facts/charges.toml")
-ADAPTER = "taught/adapter.safetensors"
 LABELS = ("labelled/replies.csv.gz", "labelled/fluent.csv.gz", "labelled/written.csv.gz")
 
 
@@ -140,9 +139,9 @@ def _baselines() -> Iterator[Stage]:
     yield (dpo := _trained("tuned/hippro/hipo-dpo", "08", ("hippro.dpo", *_RATES), ("prefix-emotion", "rejected")))
     yield _baseline("hippro", "hipo-dpo", "hippro.model", needs=(dpo.name,))
     for study, (posts, _) in _ASKED.items():
-        stage = _baseline(study, "instruct", "instruct.model", needs=("checker", "screen"))
+        stage = _baseline(study, "instruct", "instruct.model", needs=("checker", "selector", "screen"))
         reads = ("seed", "data", posts, "instruct", "retrieval.encoder")
-        yield replace(stage, reads=reads, slow=True, sources=(*FACTS, ADAPTER), in_cell=True)
+        yield replace(stage, reads=reads, slow=True, sources=FACTS, in_cell=True)
 
 
 def added_stage(
