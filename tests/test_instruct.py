@@ -19,6 +19,7 @@ from counterspeech.drafting.screening import MIN_SOUND, wording_fault
 from counterspeech.drafting.showing import lines
 from counterspeech.drafting.slurs import first_slur, masked
 from counterspeech.errors import UserError
+from counterspeech.files import FACTS
 from counterspeech.models.chat import local_chat
 from scripted_server import completion, scripted_server
 
@@ -141,6 +142,11 @@ def test_a_slur_is_masked_whole(text, shown):
 def test_a_harmless_word_that_holds_a_slur_is_not_masked():
     text = "A tycoon sniggered at the cuckoo, the raccoon, the saltwater, the flame retardant and the desert night."
     assert masked(text) == text
+
+
+def test_no_shipped_fact_seems_to_hold_a_slur():
+    """A draft that gave such a fact would be refused."""
+    assert [fact for fact in pd.read_csv(FACTS)["text"] if masked(fact) != fact] == []
 
 
 def test_a_slur_inside_a_longer_word_is_neither_sent_to_the_writer_nor_repeated():

@@ -12,7 +12,7 @@ from counterspeech.data.labels import ATTRIBUTES, LabelSets, labels_in, standard
 from counterspeech.data.tables import name_columns, read_table, set_aside
 from counterspeech.errors import UserError, unknown
 from counterspeech.files import PRETRAINED
-from counterspeech.runs.stages import STAGES, study_of, system_of
+from counterspeech.runs.stages import PREFIXED, STAGES, study_of, system_of
 
 # method -> the system that proposes its candidates
 METHODS = {"instruct": "instruct", "hippro": "hippro-select", "raucg": "raucg-search"}
@@ -23,10 +23,8 @@ OURS = {
     "raucg-large": ("screen", "guide"),
     "writer-plain": ("screen",),
     "writer-evidence": ("screen", "guide"),
-    "strategy-only": ("prefix-strategy",),
-    "hipo": ("prefix-emotion",),
+    **{system: (prefixes,) for system, prefixes in PREFIXED.items()},
     "hipo-dpo": ("tuned/hippro/hipo-dpo",),
-    "hippro": ("prefix-orpo",),
     "hippro-large": ("large/prefix-orpo",),
     "hippro-select": ("prefix-orpo", "selector", "screen"),
     "instruct": ("checker", "selector", "screen"),

@@ -15,7 +15,8 @@ KINDS = {
     "slur for Black people": r"nigg(?!l)\w*|(?!snigg)\w+nigg(?:er|a)\w*|nigs?|negro(?:e?s|ids?)?|negress|coons?"
     r"|darkies?|jigaboos?|porch[ -]?monkeys?|spooks?",
     "slur for poor white people": r"white trash|rednecks?|hillbill\w+",
-    "slur for gay people": r"\w*fags?|\w*fagg\w+|fagots?|(?:bull)?dyke[sy]?|homos?|poofs?|poofters?|sodomites?",
+    "slur for gay people": r"\w*fags?|\w*fagg\w+|fagots?|(?:bull)?dyke[sy]?|homos?(?! sapiens)"
+    r"|poofs?|poofters?|sodomites?",
     "slur for trans people": r"trann(?:ys?|ies?)|shemales?",
     "swear word": r"bastards?|\w*fuck\w*|\w*shit\w*|assholes?|dicks?|dickheads?|cocksuckers?|\w*cuck(?!oo|old)\w*",
     "slur for disabled people": r"\w*tards?(?<!mustard)(?<!custard)(?<!leotard)|\w*tarded|spaz\w*|spastics?"
