@@ -12,26 +12,20 @@ from counterspeech.data.labels import ATTRIBUTES, LabelSets, labels_in, standard
 from counterspeech.data.tables import name_columns, read_table, set_aside
 from counterspeech.errors import UserError, unknown
 from counterspeech.files import PRETRAINED
-from counterspeech.runs.stages import PREFIXED, STAGES, study_of, system_of
+from counterspeech.runs.baselines import BASELINES
+from counterspeech.runs.stages import STAGES, study_of, system_of
 
 # method -> the system that proposes its candidates
 METHODS = {"instruct": "instruct", "hippro": "hippro-select", "raucg": "raucg-search"}
-# system -> the trained stages that it needs
-OURS = {
-    "raucg-search": ("screen", "guide"),
-    "raucg-langevin": ("screen", "guide", "reverse"),
-    "raucg-large": ("screen", "guide"),
-    "writer-plain": ("screen",),
-    "writer-evidence": ("screen", "guide"),
-    **{system: (prefixes,) for system, prefixes in PREFIXED.items()},
-    "hipo-dpo": ("tuned/hippro/hipo-dpo",),
-    "hippro-large": ("large/prefix-orpo",),
-    "hippro-select": ("prefix-orpo", "selector", "screen"),
-    "instruct": ("checker", "selector", "screen"),
-}
 # system -> the stage of its replies in a run. For one that is in both tables, RAUCG's sorts last, and stands.
 REPLIES = {system_of(name): STAGES[name] for name in sorted(STAGES) if name.startswith("replies/")}
-SYSTEMS = OURS | {system: stage.needs for system, stage in REPLIES.items() if system not in OURS}
+# system -> the trained stages that it needs. Evidence for a user's posts is found anew, which takes the screen.
+SYSTEMS = {
+    system: tuple(dict.fromkeys("screen" if need == "evidence" else need for need in stage.needs))
+    for system, stage in REPLIES.items()
+}
+# The papers' methods and our additions: all but the baselines.
+OURS = SYSTEMS.keys() - {"gps", "coarl", *(baseline.name for baseline in BASELINES)}
 # The checker that refuses drafts is the shipped one in any run, as `screening.MIN_SOUND` suits no other.
 CHECKER = PRETRAINED / "checker"
 MOST_ALTERNATIVES = 8

@@ -24,6 +24,7 @@ from counterspeech.drafting.request import (
     MOST_ALTERNATIVES,
     OURS,
     REPLIES,
+    SYSTEMS,
     TONE,
     Posts,
     Request,
@@ -71,8 +72,8 @@ def _labels(run: Run) -> LabelSets:
 
 
 def _model(run: Run, system: str) -> str:
-    if system in OURS and OURS[system][0].startswith(("prefix", "tuned/", "large/")):
-        return read_json(run.need(OURS[system][0], quiet=True) / "prefixes.json")["model"]
+    if system in OURS and SYSTEMS[system][0].startswith(("prefix", "tuned/", "large/")):
+        return read_json(run.need(SYSTEMS[system][0], quiet=True) / "prefixes.json")["model"]
     return run.settings.flat()[REPLIES[system].model]
 
 
