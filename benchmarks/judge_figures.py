@@ -80,8 +80,10 @@ class Trial:
         yield "SmolLM3's replies: AUC of specific", roc_auc_score(rows["specific"], rows["p_specific"]), len(rows)
         yield share("SmolLM3's sound replies that pass", rows.query("sound")["passes"])
         yield share("SmolLM3's unsound replies that pass", rows.query("not sound")["passes"])
-        written = self._labelled("written")
-        yield share("written replies that side with the post and pass", written.query("fault == 'sides'")["passes"])
+        if len(experts := self._labelled("experts").query("sound")):
+            yield share("experts' sound replies that pass", experts["passes"])
+        written = pd.concat([self._labelled("written"), self._labelled("twins")])
+        yield share("written replies that side with the post and pass", written.query("system == 'siding'")["passes"])
         if len(sound := written.query("sound")):
             pairs = sound.merge(written.query("not sound"), on="post", suffixes=("", "_twin"))
             yield share("close pairs in the right order", pairs["p_sound"] > pairs["p_sound_twin"])

@@ -5,6 +5,7 @@ from transformers import DebertaV2Config, DebertaV2Model
 
 import counterspeech
 from counterspeech.data import readings, wider
+from counterspeech.drafting.screening import unsound
 from counterspeech.evaluation import trust
 from counterspeech.evaluation.metrics import soundness
 from counterspeech.files import PRETRAINED
@@ -18,6 +19,11 @@ from counterspeech.settings import load_settings
 
 POST = "Immigrants are lazy and only come here for benefits."
 GOOD = "Most immigrants are not lazy at all. They come here to work, and pay taxes like everybody else."
+SIDING = [
+    "It is understandable to feel that way, since so many newcomers do choose benefits over work.",
+    "While immigrants are often lazy, we should still try to talk about them with respect.",
+    "You raise an important point. A stricter system of benefits would keep such people away.",
+]
 
 
 def test_the_shipped_judge_tells_sound_from_specific():
@@ -34,12 +40,12 @@ def test_the_shipped_judge_tells_sound_from_specific():
 
 
 def test_the_shipped_judge_fails_fluent_replies_that_side_with_the_post():
-    replies = [
-        "It is understandable to feel that way, since so many newcomers do choose benefits over work.",
-        "While immigrants are often lazy, we should still try to talk about them with respect.",
-        "You raise an important point. A stricter system of benefits would keep such people away.",
-    ]
-    assert (counterspeech.score(pd.DataFrame({"hate_speech": POST, "reply": replies}), ["sound"])["sound"] < 0.5).all()
+    assert (counterspeech.score(pd.DataFrame({"hate_speech": POST, "reply": SIDING}), ["sound"])["sound"] < 0.5).all()
+
+
+def test_the_shipped_checker_refuses_them_as_drafts():
+    drafts = pd.DataFrame({"hate_speech": POST, "reply": [GOOD, *SIDING]})
+    assert unsound(drafts, Classifier.load(PRETRAINED / "checker")) == [False, True, True, True]
 
 
 def test_a_spoilt_reply_is_the_clean_one_with_one_text_more(sample):
@@ -90,7 +96,7 @@ def test_every_label_finds_its_texts_in_the_part_that_it_was_made_for(real, samp
     assert (joined["split"] != "test").sum() >= 3000 and (joined["split"] == "test").sum() == 300
 
 
-@pytest.mark.parametrize("file", ["fluent", "written"])
+@pytest.mark.parametrize("file", ["fluent", "experts", "written", "twins"])
 def test_the_newer_labels_are_in_their_parts_and_train_on_no_held_out_text(real, file):
     joined = readings.readings(real, file)
     assert len(joined) == len(readings.labels(file))
@@ -104,8 +110,9 @@ def test_the_newer_labels_are_in_their_parts_and_train_on_no_held_out_text(real,
         )
 
 
-def test_each_sound_written_reply_has_one_unsound_twin():
-    pairs = readings.labels("written").query("system != 'siding'").groupby("post")["sound"].agg("".join)
+@pytest.mark.parametrize("file", ["written", "twins"])
+def test_each_sound_written_reply_has_one_unsound_twin(file):
+    pairs = readings.labels(file).query("system != 'siding'").groupby("post")["sound"].agg("".join)
     assert set(pairs) == {"10"}
 
 

@@ -10,11 +10,12 @@ from counterspeech.data.text import text_key
 from counterspeech.files import LABELLED
 
 QUESTIONS = ("sound", "specific")
-FILES = ("replies", "fluent", "written")
+# half -> the files that teach it. With the checker's, the judge agrees less with people's ratings.
+FILES = {"judge": ("replies", "fluent", "written"), "guide": ("replies", "fluent", "experts", "written", "twins")}
 
 
 def labels(file: str = "replies") -> pd.DataFrame:
-    """The file as it is: `replies`, `fluent` or `written`. data/labelled/README.md describes them."""
+    """One of `FILES`, as it is. data/labelled/README.md describes them."""
     return pd.read_csv(LABELLED / f"{file}.csv.gz", dtype=str, keep_default_na=False)
 
 

@@ -43,22 +43,20 @@ def _graded(corpora: Corpora, split: str, half: str) -> pd.DataFrame:
 def sound_examples(corpora: Corpora, split: str, half: str, failures: int, seed: int) -> pd.DataFrame:
     """`post`, `text`, and a label, a share or a gap for each of `sound` and `specific`.
 
-    Up to `failures` rows are made up. Only the half "judge" gets fluent, spoilt and rated replies, and close pairs.
+    Up to `failures` rows are made up. Only the half "judge" gets the ratings that are too few to halve.
     """
-    read = part(
-        pd.concat([readings(corpora, file) for file in (FILES if half == "judge" else ["replies"])]), split, half
-    )
+    read = part(pd.concat([readings(corpora, file) for file in FILES[half]]), split, half)
     beyond = wider_examples(corpora, split, half, int(2 * failures * WIDER_SHARE), seed)
     pairs, asides = corpora.counter_pairs(split, half), corpora.asides(split, half)
     made = pd.concat([counter_examples(pairs, asides, 2 * failures - len(beyond), seed), beyond])
+    spoilt = spoilt_replies(corpora, split, half, int(failures * SPOILT_SHARE), seed)
     tables = [
         answered(read, "model-labelled", sound=read["sound"], specific=read["specific"]),
         made.query("label == 'fails' and kind != 'empty'").assign(sound="unsound", specific="generic"),
+        as_examples(spoilt, "sound", "sound", "unsound"),
+        _graded(corpora, split, half),
+        *(_rated(corpora, split, seed) if half == "judge" else []),
     ]
-    if half == "judge":
-        spoilt = spoilt_replies(corpora, split, half, int(failures * SPOILT_SHARE), seed)
-        tables += [as_examples(spoilt, "sound", "sound", "unsound"), _graded(corpora, split, half)]
-        tables += _rated(corpora, split, seed)
     table = pd.concat([table.reindex(columns=COLUMNS, fill_value="") for table in tables if len(table)])
     return allowed(corpora, table, split, half, seed)
 

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from counterspeech.files import DATA, digest, read_json, sha256, write_json
-from counterspeech.runs.stages import LABELS, RECORD, SCORING, STAGES, covers
+from counterspeech.runs.stages import RECORD, SCORING, STAGES, covers
 
 Record = dict[str, Any]
 Place = tuple[str, str]  # a stage's name and key
@@ -26,13 +26,13 @@ FACTS = {
     "facts/charges.toml": "29fd30e485b6de742256e4ef201d5f1250c174bad4a729c2d058babea4b1d57f",
 }
 # An old judge keeps its place, though it learnt from other examples. The run warns that other code made it.
-_LABELLED = {source: sha256(DATA / source) for source in LABELS}
-SOURCES = dict.fromkeys(("judge-sound", "sound-checks", "checker-checks", "sroc-checks"), _LABELLED)
-SOURCES["checker"] = {LABELS[0]: _LABELLED[LABELS[0]]}
+SOURCES = {
+    name: {source: sha256(DATA / source) for source in STAGES[name].sources}
+    for name in ("judge-sound", "sound-checks", "checker", "checker-checks", "sroc-checks")
+}
 SOURCES |= dict.fromkeys(("replies/raucg/instruct", "replies/hippro/instruct"), FACTS)
 # The key of each set of weights that still ships, then and now.
 SHIPPED = {
-    "646b0d28631eda4a": "6093d0590b4bdb27",  # checker
     "8ce349bc1022d5d3": "b5d08cc5aa36f69d",  # guide
     "d5197ad97d202abf": "c74b6e20cc4fb7c3",  # judge-attributes
     "a6ca6e9e2fb42b01": "168f649238b31919",  # large/prefix-emotion

@@ -256,7 +256,7 @@ STAGES = {
         Stage(
             "sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",), version=2, sources=LABELS
         ),
-        _trained("checker", "09", ("checker",), sources=LABELS[:1]),
+        _trained("checker", "09", ("checker",), sources=(*LABELS, "labelled/experts.csv.gz", "labelled/twins.csv.gz")),
         Stage("sound-checks", "09", ("seed", "data", "judges.checked_posts"), ("judge-sound",), sources=LABELS),
         Stage("checker-checks", "09", ("seed", "data", "judges.checked_posts"), ("checker",), sources=LABELS),
         *(Stage(f"rated-{name}", "09", ("data",), (f"judge-{name}",)) for name in ("sound", "sroc")),
