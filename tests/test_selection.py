@@ -84,7 +84,10 @@ def test_the_choice_follows_the_strategy_and_avoids_hate_and_echo():
 def test_only_a_post_without_a_good_sample_gets_more_and_the_checker_sways_the_choice(monkeypatch):
     selector, screen, checker = (Classifier.load(PRETRAINED / name) for name in ("selector", "screen", "checker"))
     chooser = Chooser(selector, screen, SentenceEncoder(SETTINGS.retrieval.encoder), PLAN)
-    good, bad = "Why do you think that refugees have so little to offer?", "Why are refugees such a useless burden?"
+    good, bad = (
+        "Why do you think that refugees have so little to offer?",
+        "Why should we let refugees be such a burden?",
+    )
     script, asked = {"first": [good], "second": [bad, good], "never": [bad] * 3}, []
 
     def scripted(_model, posts, *_):
