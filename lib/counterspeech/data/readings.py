@@ -10,7 +10,7 @@ from counterspeech.data.text import text_key
 from counterspeech.files import LABELLED
 
 QUESTIONS = ("sound", "specific")
-# half -> the files that teach it. With the checker's, the judge agrees less with people's ratings.
+# half -> the files that teach its model. `experts` and `twins` would lower the judge's agreement with people.
 FILES = {"judge": ("replies", "fluent", "written"), "guide": ("replies", "fluent", "experts", "written", "twins")}
 
 
