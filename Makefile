@@ -11,10 +11,11 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --maxschedchunk 1
+	$(BIN)/pytest -n 2 --maxschedchunk 1 -m "not second_pass"
 
 validate: .venv/installed
 	$(BIN)/pytest --nbval-lax notebooks
+	$(BIN)/pytest -m second_pass
 
 lab: .venv/installed
 	$(BIN)/counterspeech lab

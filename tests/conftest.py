@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from counterspeech import launch
 from counterspeech.data import downloads
@@ -10,7 +11,7 @@ from counterspeech.data.corpora import Corpora
 from counterspeech.models.loading import APPLE_GPU, PRECISION
 from reading import chromium
 
-PROFILE = str(Path(__file__).parent / "tiny.toml")
+PROFILE = str(Path(__file__).parent / "small.toml")
 
 
 def pytest_configure():
@@ -25,8 +26,8 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test makes the finished run, so it goes first. The others that wait for that run go last."""
-    items.sort(key=lambda item: -1 if item.name == "test_a_finished_run_validates" else "finished" in item.fixturenames)
+    """One test makes the finished run, so it goes first. The others that wait for that run go last."""
+    items.sort(key=lambda item: -1 if item.name.startswith("test_a_run_ends_") else "finished" in item.fixturenames)
 
 
 @pytest.fixture
@@ -41,11 +42,29 @@ def sample():
 
 
 @pytest.fixture(scope="session")
-def shrunk(tmp_path_factory):
+def common(tmp_path_factory, worker_id):
+    """A folder that pytest's workers share."""
+    root = tmp_path_factory.getbasetemp()
+    return root if worker_id == "master" else root.parent
+
+
+@pytest.fixture(scope="session")
+def shrunk(common):
     """Each architecture, and the folder of a tiny model that has it."""
     from shrinking import SHRUNK, build
 
-    return {architecture: build(architecture, tmp_path_factory.mktemp(architecture)) for architecture in SHRUNK}
+    folders = {architecture: common / "models" / architecture for architecture in SHRUNK}
+    with FileLock(common / "models.lock"):
+        return {kind: str(folder) if folder.is_dir() else build(kind, folder) for kind, folder in folders.items()}
+
+
+@pytest.fixture(scope="session")
+def tiny(shrunk, common):
+    """`PROFILE`, with a tiny model in each role."""
+    from shrinking import write_profile
+
+    with FileLock(common / "tiny.lock"):
+        return str(path) if (path := common / "tiny.toml").is_file() else write_profile(path, PROFILE, shrunk)
 
 
 @pytest.fixture(scope="module")

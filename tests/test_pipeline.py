@@ -1,4 +1,4 @@
-"""The notebooks, through papermill and nbval, on the tests' own profile."""
+"""The notebooks, through papermill and nbval, on tiny models with random weights."""
 
 import io
 import json
@@ -27,6 +27,7 @@ from counterspeech.ablations.making import Maker
 from counterspeech.cli import main, parser
 from counterspeech.errors import NotebookError
 from counterspeech.models.generation import read_rows
+from counterspeech.models.loading import load_model
 from counterspeech.runs import plan as planning
 from counterspeech.runs.execute import carry_out
 from counterspeech.runs.papermilling import execute
@@ -38,7 +39,7 @@ LANGEVIN, HIPPRO = "replies/raucg/raucg-langevin", "replies/hippro/hippro"
 
 
 def run_arguments(folder, *more):
-    return ["run", "--profile", PROFILE, "--workdir", str(folder), *more]
+    return ["run", "--workdir", str(folder), *more]  # a folder keeps its profile
 
 
 def dry_run(arguments):
@@ -57,19 +58,12 @@ def without_lessons(number, folder):
 
 
 def papermill(notebook, folder, *more):
-    given = ["-p", "profile", PROFILE, "-p", "workdir", str(folder), *more]
-    return [
-        sys.executable,
-        "-m",
-        "papermill",
-        planning.notebooks().get(notebook, notebook),
-        folder / "alone.ipynb",
-        *given,
-    ]
+    source = planning.notebooks().get(notebook, notebook)
+    return [sys.executable, "-m", "papermill", source, folder / "alone.ipynb", "-p", "workdir", folder, *more]
 
 
-def replies(folder, name, overrides=None):
-    return read_rows(Run(PROFILE, folder, overrides).need(name))
+def replies(folder, name):
+    return read_rows(Run.saved(folder).need(name))
 
 
 def kill_when(command, folder, pattern):
@@ -93,15 +87,15 @@ def without(finished, folder, *patterns):
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory, worker_id):
+def finished(common, tiny):
     """One whole run, which pytest's workers share."""
-    root = tmp_path_factory.getbasetemp()
-    folder = (root if worker_id == "master" else root.parent) / "a {run}"
+    folder = common / "a {run}"
+    arguments = run_arguments(folder, "--profile", tiny)
     with FileLock(folder.with_suffix(".lock")), pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONSTARTUP", watching.__file__)
         if not (folder / "report.html").is_file():
-            folder.with_suffix(".plan").write_text(dry_run(run_arguments(folder)), encoding="utf-8")
-            assert main(run_arguments(folder)) == 0
+            folder.with_suffix(".plan").write_text(dry_run(arguments), encoding="utf-8")
+            assert main(arguments) == 0
     return folder
 
 
@@ -121,8 +115,19 @@ def test_a_run_ends_with_both_methods_replies_and_a_report(finished):
     own = [link for link in links if not link.startswith("docs/")]
     assert len(own) == len(planning.notebooks()) + len(Run.saved(finished).wanted_replies())
     assert all((finished / link).is_file() for link in links)
-    manifest = json.loads((finished / "manifest.json").read_text(encoding="utf-8"))
+
+
+def test_a_runs_manifest_names_the_revision_of_each_model(tmp_path):
+    load_model("google/flan-t5-small")
+    Run(PROFILE, tmp_path).record()
+    manifest = json.loads((tmp_path / "manifest.json").read_text(encoding="utf-8"))
     assert re.fullmatch("[0-9a-f]{40}", manifest["models"]["google/flan-t5-small"])
+
+
+def test_a_run_calls_none_of_its_own_stages_stale(finished):
+    said = {path.name[:2]: path.read_text(encoding="utf-8") for path in finished.glob("notebooks/*.ipynb")}
+    assert f"{LANGEVIN}: reused." in said["11"]  # an arm meets the stage that notebook 05 made
+    assert [number for number, text in said.items() if "by other code than" in text] == []
 
 
 def test_a_finished_report_reads_in_a_browser_with_no_network(finished, browser):
@@ -189,20 +194,18 @@ def test_a_run_does_what_its_dry_run_says_and_no_more(finished, tmp_path, monkey
     shutil.rmtree(folder / "notebooks")
     (folder / "watched.jsonl").unlink()
     monkeypatch.setenv("PYTHONSTARTUP", watching.__file__)
-    arguments = ["run", "--workdir", str(folder), *options.split()]  # the folder keeps its profile
+    arguments = run_arguments(folder, *options.split())
     assert promised(dry_run(arguments)) == expected
     assert main(arguments) == 0
     assert taken(watched(folder)) == expected
     assert sorted(path.name for path in folder.glob("notebooks/*.ipynb")) == ["10_evaluation.ipynb", "stages.ipynb"]
-    assert promised(dry_run(["run", "--workdir", str(folder)])) == []
+    assert promised(dry_run(run_arguments(folder))) == []
 
 
 def test_a_sweep_by_papermills_parameters_is_read_by_compare(finished, tmp_path):
     folders = [without(finished, tmp_path / f"k1-{k1}") for k1 in (1, 4)]
     for folder, k1 in zip(folders, ("1", "4"), strict=True):
-        notebook = planning.notebooks()["03"]
-        given = ["-p", "workdir", folder, "-p", "k1", k1, "-p", "seed", "0"]
-        subprocess.run([sys.executable, "-m", "papermill", notebook, folder / "alone.ipynb", *given], check=True)
+        subprocess.run(papermill("03", folder, "-p", "k1", k1, "-p", "seed", "0"), check=True)
     assert main(["compare", *map(str, folders), "--out", str(tmp_path / "sweep.csv")]) == 0
     sweep = pd.read_csv(tmp_path / "sweep.csv")
     rates = sweep.query("study == 'hit-rate' and system == 'SSF' and metric == 'hit@30'")
@@ -225,10 +228,11 @@ def test_the_watch_finds_a_setting_that_a_key_lacks(tmp_path, monkeypatch):
     ]
 
 
-def test_notebook_07_holds_one_copy_of_its_model(finished):
-    assert "google/flan-t5-small" not in watched(finished).query("notebook == '07'")["twice"].sum()
+def test_notebook_07_holds_one_copy_of_its_model(finished, shrunk):
+    assert shrunk["t5"] not in watched(finished).query("notebook == '07'")["twice"].sum()
 
 
+@pytest.mark.second_pass
 def test_a_finished_run_validates(finished):
     assert main(["validate", str(finished)]) == 0
 
@@ -272,7 +276,7 @@ def test_a_run_killed_in_decoding_resumes_and_a_decoding_setting_redoes_no_train
 
 
 @pytest.mark.parametrize(("number", "study", "name"), [("05", "raucg", "short-words"), ("07", "hippro", "margin")])
-def test_the_docs_take_a_changed_method_to_a_row_of_the_table(finished, tmp_path, monkeypatch, number, study, name):
+def test_the_docs_take_a_changed_method_to_the_table(finished, tiny, tmp_path, monkeypatch, number, study, name):
     docs = (Path(__file__).parent.parent / "docs" / "extending.md").read_text(encoding="utf-8")
     [added] = [code for code in re.findall(r"(?s)```python\n(.*?)```", docs) if f"replies/{study}/{name}" in code]
     notebook, folder = nbformat.read(planning.notebooks()[number], 4), without(finished, tmp_path / "run")
@@ -285,7 +289,7 @@ def test_the_docs_take_a_changed_method_to_a_row_of_the_table(finished, tmp_path
     for module in ("plan", "execute"):
         found = partial(dict, planning.notebooks() | {number: edited})
         monkeypatch.setattr(f"counterspeech.runs.{module}.notebooks", found)
-    run = Run(PROFILE, folder, {"run.systems": [name], "run.metrics": ["rouge1"]}, borrow=False)
+    run = Run(tiny, folder, {"run.systems": [name], "run.metrics": ["rouge1"]}, borrow=False)
     plan = planning.make_plan(run)
     assert plan.notebooks == [number, "10"]
     carry_out(plan)
@@ -295,13 +299,13 @@ def test_the_docs_take_a_changed_method_to_a_row_of_the_table(finished, tmp_path
 
 def test_two_processes_share_training_and_decoding(finished, tmp_path):
     folder = without(finished, tmp_path / "run", "reverse", LANGEVIN)
-    execute(planning.notebooks()["05"], Run(PROFILE, folder), processes=2)
+    execute(planning.notebooks()["05"], Run.saved(folder), processes=2)
     assert replies(folder, LANGEVIN)["id"].tolist() == replies(finished, LANGEVIN)["id"].tolist()
     steps = [pd.read_csv(Run.saved(run).need("reverse") / "history.csv")["step"].max() for run in (folder, finished)]
     assert steps == [1, 2]
 
 
-def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_replies(finished, tmp_path):
+def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_replies(finished, tiny, tmp_path):
     folder = without(finished, tmp_path / "run", LANGEVIN, "evidence")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     without_lessons("05", tmp_path)
@@ -310,7 +314,7 @@ def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_r
         "plan.NOTEBOOKS = pathlib.Path(sys.argv[3]); "
         "execute.carry_out(plan.make_plan(store.Run(*sys.argv[1:3], borrow=False), ['05']))"
     )
-    command = [*launcher, "--no-python", sys.executable, "-c", script, PROFILE, folder, tmp_path]
+    command = [*launcher, "--no-python", sys.executable, "-c", script, tiny, folder, tmp_path]
     process = psutil.Popen(command)
     while not list(folder.glob("stages/evidence/*.partial")):
         assert process.poll() is None, "the run ended before it could be killed"
@@ -319,7 +323,7 @@ def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_r
     next(one for one in family if "ipykernel_launcher" in one.cmdline() and one.environ()["RANK"] == "1").kill()
     assert process.wait() == 1
     assert not psutil.wait_procs(family, timeout=60)[1]
-    assert not Run(PROFILE, folder).done(LANGEVIN)
+    assert not Run(tiny, folder).done(LANGEVIN)
     subprocess.run(command, check=True)
     assert replies(folder, LANGEVIN).equals(replies(finished, LANGEVIN))
     assert sorted(path.stem for path in (folder / "notebooks" / "rank-1").iterdir()) == ["05_raucg_decoding", "stages"]
@@ -333,37 +337,37 @@ def test_under_torchrun_a_killed_rank_fails_the_run_and_it_resumes_to_the_same_r
         ("replies/raucg/gpt2-ft", ["tuned/raucg/gpt2-ft"]),
     ],
 )
-def test_an_arm_with_no_change_gives_the_notebooks_replies(finished, tmp_path, system, own):
+def test_an_arm_with_no_change_gives_the_notebooks_replies(finished, tiny, tmp_path, system, own):
     folder = without(finished, tmp_path / "run", system, *own)
-    made = Maker(Variant(Run(PROFILE, folder, borrow=False), {}, [system, *own])).make(system)
+    made = Maker(Variant(Run(tiny, folder, borrow=False), {}, [system, *own])).make(system)
     assert read_rows(made)["reply"].tolist() == replies(finished, system)["reply"].tolist()
 
 
 @pytest.mark.parametrize(
-    ("system", "model"),
+    ("system", "architecture"),
     [
-        ("raucg/t0-beam", "google/flan-t5-small"),
-        ("raucg/gps", "sentence-transformers/all-MiniLM-L6-v2"),
-        ("hippro/flan-few", "google/flan-t5-small"),
-        ("hippro/prefix-causal", "distilbert/distilgpt2"),
-        ("hippro/hipo-dpo", "google/flan-t5-small"),
-        ("hippro/hippro-large", "google/flan-t5-small"),
-        ("raucg/writer-plain", "distilbert/distilgpt2"),
-        ("raucg/raucg-large", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("raucg/t0-beam", "t5"),
+        ("raucg/gps", "bert"),
+        ("hippro/flan-few", "t5"),
+        ("hippro/prefix-causal", "gpt2"),
+        ("hippro/hipo-dpo", "t5"),
+        ("hippro/hippro-large", "t5"),
+        ("raucg/writer-plain", "gpt2"),
+        ("raucg/raucg-large", "llama"),
     ],
 )
-def test_respond_gives_a_systems_own_replies(finished, system, model):
+def test_respond_gives_a_systems_own_replies(finished, shrunk, system, architecture):
     expected = replies(finished, f"replies/{system}")
     asked = expected.filter(["hate_speech", "strategy", "emotion"])
     found = respond(asked, system=system.split("/")[1], workdir=finished)
     assert found["reply"].tolist() == expected["reply"].tolist()
-    assert set(found["model"]) == {model}
+    assert set(found["model"]) == {shrunk[architecture]}
 
 
 @pytest.mark.parametrize("system", ["raucg-langevin", "writer-evidence"])
-def test_respond_gives_a_solver_the_shipped_facts(finished, system):
+def test_respond_gives_a_solver_the_shipped_facts(finished, shrunk, system):
     [found] = respond(["Immigrants are all criminals."], system=system, workdir=finished).to_dict("records")
-    assert (found["system"], found["model"], found["status"]) == (system, "distilbert/distilgpt2", "ok")
+    assert (found["system"], found["model"], found["status"]) == (system, shrunk["gpt2"], "ok")
     assert found["reply"]
 
 
@@ -418,15 +422,15 @@ def test_a_users_error_in_a_notebook_is_one_message(tmp_path, capsys, monkeypatc
 
 
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
-    result = subprocess.run(
-        papermill("00", tmp_path, "-p", "profil", "cpu"), capture_output=True, text=True, check=False
-    )
+    command = papermill("00", tmp_path, "-p", "profile", PROFILE, "-p", "profil", "cpu")
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode
     assert "Did you mean 'profile'?" in result.stderr
 
 
 def test_a_notebook_alone_stops_with_one_command_for_all_that_it_lacks(tmp_path):
-    result = subprocess.run(papermill("10", tmp_path), capture_output=True, text=True, check=False)
+    command = papermill("10", tmp_path, "-p", "profile", PROFILE)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode
     cells = nbformat.read(tmp_path / "alone.ipynb", 4).cells
     [error] = [output for cell in cells for output in cell.get("outputs", []) if output.output_type == "error"]
