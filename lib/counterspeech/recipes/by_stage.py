@@ -18,7 +18,7 @@ RECIPES: dict[str, Callable[[Run, Path], object]] = {
     "evidence": raucg.evidence,
     "guide": raucg.guide,
     "reverse": raucg.reverse,
-    "replies/raucg/raucg-langevin": raucg.langevin_replies,
+    "replies/raucg/raucg-langevin": partial(raucg.langevin_replies, steps=None),  # as notebook 05 calls it
     "replies/raucg/raucg-search": raucg.search_replies,
     "replies/raucg/raucg-large": raucg.large_replies,
     "replies/raucg/writer-plain": raucg.writer_replies,
