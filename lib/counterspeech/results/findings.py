@@ -110,6 +110,7 @@ class Findings:
 
     def __init__(self, folder: Path, resamples: int = 2000) -> None:
         self.folder, self.resamples, self.summary = folder, resamples, read_summary(folder)
+        self.systems = set(zip(self.summary["study"], self.summary["system"], strict=True))
         self.scores = cache(
             lambda study: pd.concat([read_rivals(folder, one)[0] for one in study.split("+")], ignore_index=True)
         )
@@ -122,7 +123,7 @@ class Findings:
         return pd.read_csv(self.folder / f"{name}.csv")
 
     def ran(self, study: str, system: str) -> bool:
-        return not self.summary.query("study == @study and system == @system").empty
+        return (study, system) in self.systems
 
     def _summary(self, study: str, system: str, metric: str) -> pd.DataFrame:
         rows = self.summary[self.summary["study"].isin(study.split("+"))]
