@@ -134,4 +134,7 @@ def watch(patch=setattr):
 
 
 if __name__ == "__main__":
-    watch()
+    import runpy
+
+    # A stage's hash follows a cell's functions, but not the runner's. Under this name the watch stays out of it.
+    runpy.run_path(__file__, run_name="counterspeech.runs.watching")["watch"]()
