@@ -415,7 +415,8 @@ class Variant(Run):
     never the shipped ones. The other stages of `stages.py` are the parent's, whatever the changes."""
 
     def __init__(self, parent: Run, changes: Mapping[str, Any], own: Collection[str]) -> None:
-        super().__init__(parent.profile, parent.folder, parent.overrides | dict(changes), borrow=parent.borrow)
+        super().__init__("cpu", parent.folder, parent.settings.flat() | dict(changes), borrow=parent.borrow)
+        self.profile, self.overrides = parent.profile, parent.overrides | dict(changes)
         self.parent, self.inherited = parent, set(stages_of(self.settings)) - set(own)
 
     def command(self, notebook: str) -> str:
