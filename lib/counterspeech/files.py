@@ -23,6 +23,12 @@ FACTS = DATA / "facts" / "facts.csv"
 CHARGES = FACTS.with_name("charges.toml")
 PAPER = DATA / "paper"
 LABELLED = DATA / "labelled"
+# half of the training posts -> the files there that teach its model: the judge of `sound`, or the checker.
+# `experts` and `twins` would lower the judge's agreement with people.
+LABELLED_REPLIES = {
+    "judge": ("replies", "fluent", "written"),
+    "guide": ("replies", "fluent", "experts", "written", "twins"),
+}
 RESULTS = DATA / "results"
 BASELINES = DATA / "baselines"
 PRETRAINED = DATA / "pretrained"

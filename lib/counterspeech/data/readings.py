@@ -10,15 +10,14 @@ from counterspeech.data.text import text_key
 from counterspeech.files import LABELLED
 
 QUESTIONS = ("sound", "specific")
-# half -> the files that teach its model. `experts` and `twins` would lower the judge's agreement with people.
-FILES = {"judge": ("replies", "fluent", "written"), "guide": ("replies", "fluent", "experts", "written", "twins")}
 
 
 def labels(file: str = "replies") -> pd.DataFrame:
-    """One of `FILES`, as it is. data/labelled/README.md describes them."""
+    """One of the `LABELLED_REPLIES`, as it is. data/labelled/README.md describes them."""
     return pd.read_csv(LABELLED / f"{file}.csv.gz", dtype=str, keep_default_na=False)
 
 
+@wider.read_once
 def known_posts(corpora: Corpora) -> pd.DataFrame:
     """The posts that a labelled reply may answer: `post`, `hate_speech`, `split`, `half` and `source`.
 

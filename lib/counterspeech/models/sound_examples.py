@@ -4,8 +4,9 @@ import pandas as pd
 
 from counterspeech.data import wider
 from counterspeech.data.corpora import Corpora
-from counterspeech.data.readings import FILES, readings
+from counterspeech.data.readings import readings
 from counterspeech.data.splits import part
+from counterspeech.files import LABELLED_REPLIES
 from counterspeech.models.counter_examples import counter_examples, wider_examples
 from counterspeech.models.spoilt import as_examples, spoilt_replies
 
@@ -45,7 +46,7 @@ def sound_examples(corpora: Corpora, split: str, half: str, failures: int, seed:
 
     Up to `failures` rows are made up. Only the half "judge" gets the ratings that are too few to halve.
     """
-    read = part(pd.concat([readings(corpora, file) for file in FILES[half]]), split, half)
+    read = part(pd.concat([readings(corpora, file) for file in LABELLED_REPLIES[half]]), split, half)
     beyond = wider_examples(corpora, split, half, int(2 * failures * WIDER_SHARE), seed)
     pairs, asides = corpora.counter_pairs(split, half), corpora.asides(split, half)
     made = pd.concat([counter_examples(pairs, asides, 2 * failures - len(beyond), seed), beyond])

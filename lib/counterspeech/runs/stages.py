@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, replace
 
-from counterspeech.files import digest
+from counterspeech.files import LABELLED_REPLIES, digest
 from counterspeech.runs.baselines import BASELINES, Baseline, Tuned, baselines_of, own_model
 from counterspeech.settings import Settings
 
 RECORD = "stage.json"
 FACTS = ("facts/facts.csv", "facts/charges.toml")
-LABELS = ("labelled/replies.csv.gz", "labelled/fluent.csv.gz", "labelled/written.csv.gz")
+LABELS = tuple(f"labelled/{file}.csv.gz" for file in LABELLED_REPLIES["judge"])
+CHECKERS_LABELS = tuple(f"labelled/{file}.csv.gz" for file in LABELLED_REPLIES["guide"])
 
 
 @dataclass(frozen=True)
@@ -256,7 +257,7 @@ STAGES = {
         Stage(
             "sroc-checks", "09", ("seed", "data", "judges.test_examples"), ("judge-sroc",), version=2, sources=LABELS
         ),
-        _trained("checker", "09", ("checker",), sources=(*LABELS, "labelled/experts.csv.gz", "labelled/twins.csv.gz")),
+        _trained("checker", "09", ("checker",), sources=CHECKERS_LABELS),
         Stage("sound-checks", "09", ("seed", "data", "judges.checked_posts"), ("judge-sound",), sources=LABELS),
         Stage("checker-checks", "09", ("seed", "data", "judges.checked_posts"), ("checker",), sources=LABELS),
         *(Stage(f"rated-{name}", "09", ("data",), (f"judge-{name}",)) for name in ("sound", "sroc")),
