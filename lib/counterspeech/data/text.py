@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from functools import lru_cache
 
 _ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "St", "vs", "e.g", "i.e", "U.S", "U.K", "etc")
 _SENTENCE_BREAK = re.compile(
@@ -36,6 +37,7 @@ def fold(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", plain))
 
 
+@lru_cache(maxsize=2**17)  # the corpora's texts are looked up again and again
 def text_key(text: str) -> str:
     """A hash that stands for a text where the text itself may not be published."""
     return hashlib.sha256((fold(text).replace(" ", "") or text.strip()).encode()).hexdigest()[:16]

@@ -7,6 +7,7 @@ Where a system was trained several times, a column `seed` tells its training run
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -115,9 +116,10 @@ def significant(tests: pd.DataFrame) -> pd.Series:
 
 def _by_post(values: ArrayLike, posts: ArrayLike) -> tuple[Floats, Floats]:
     """Each post's sum and number of rows. Sorting keeps even the rounding independent of row order."""
-    rows = pd.DataFrame({"post": np.asarray(posts), "value": np.asarray(values, dtype=float)})
-    groups = rows.dropna(subset="value").sort_values("value").groupby("post", dropna=False)["value"]
-    return groups.sum().to_numpy(dtype=float), groups.size().to_numpy(dtype=float)
+    scores = np.asarray(values, dtype=float)
+    scored = np.argsort(scores)[: np.count_nonzero(~np.isnan(scores))]  # gaps sort last
+    places, _ = pd.factorize(np.asarray(posts)[scored], sort=True, use_na_sentinel=False)
+    return np.bincount(places, scores[scored]).astype(float), np.bincount(places).astype(float)
 
 
 def _mean(sums: Floats, counts: Floats) -> float:
@@ -128,18 +130,25 @@ def _varies(values: Floats) -> bool:
     return bool(np.ptp(values) > _ROUNDING * max(1.0, np.abs(values).max()))
 
 
+@lru_cache(maxsize=4)
+def _times_drawn(posts: int, resamples: int, seed: int) -> list[NDArray[np.uint8]]:
+    """How often each resample draws each post, in blocks of resamples. All the scores of a table share these draws."""
+    random, step = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // posts)
+    blocks = []
+    for start in range(0, resamples, step):
+        drawn = random.integers(posts, size=(min(step, resamples - start), posts))
+        blocks.append(np.array([np.bincount(one, minlength=posts) for one in drawn], dtype=np.uint8))
+    return blocks
+
+
 def _resampled_means(sums: Floats, counts: Floats, resamples: int, seed: int) -> Floats | None:
     """The mean of the rows in each resample of the posts, or None if resampling could tell nothing."""
     posts = len(sums)
     if posts < MIN_POSTS or not _varies(sums / counts):
         return None
-    random = np.random.default_rng(seed)
-    step = max(1, _DRAWS_AT_ONCE // posts)
-    means = []
-    for start in range(0, resamples, step):
-        drawn = random.integers(posts, size=(min(step, resamples - start), posts))
-        means.append(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1))
-    return np.concatenate(means)
+    per_post = np.column_stack([sums, counts])
+    totals = np.concatenate([times @ per_post for times in _times_drawn(posts, resamples, seed)])
+    return totals[:, 0] / totals[:, 1]
 
 
 def _bounds(means: Floats | None, posts: int) -> tuple[float, float]:

@@ -72,6 +72,10 @@ def code_of(*roots: Any) -> dict[str, str]:
     def describe(value: Any) -> Any:
         if value is None or isinstance(value, str | bytes | int | float):
             return repr(value)
+        if isinstance(value, CodeType):
+            if value not in _DESCRIBED:
+                _DESCRIBED[value] = describe(_steps(value))
+            return _DESCRIBED[value]
         if isinstance(value, dict | tuple | list | set | frozenset):
             items = [describe(item) for item in (value.items() if isinstance(value, dict) else value)]
             return sorted(items, key=str) if isinstance(value, set | frozenset) else items
@@ -90,6 +94,7 @@ def code_of(*roots: Any) -> dict[str, str]:
     return {module: digest(sorted(hashes)) for module, hashes in sorted(parts.items())}
 
 
+_DESCRIBED: dict[CodeType, Any] = {}  # unlike the globals that it reads, a function's code never changes
 _INSIDE: dict[type, tuple[str, ...]] = {
     partial: ("func", "args", "keywords"),
     re.Pattern: ("pattern", "flags"),
@@ -109,7 +114,7 @@ def _contents(definition: type | FunctionType) -> list[Any]:
         with suppress(ValueError):  # not assigned yet
             enclosed.append(cell.cell_contents)
     defaults = definition.__defaults__, definition.__kwdefaults__
-    return [_steps(definition.__code__), _mentioned(definition), enclosed, defaults]
+    return [definition.__code__, _mentioned(definition), enclosed, defaults]
 
 
 def commit() -> str:
