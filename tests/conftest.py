@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -23,6 +24,13 @@ def pytest_configure():
     os.environ |= {APPLE_GPU: "0", "CUDA_VISIBLE_DEVICES": "-1"}  # the tests keep their own tensors on the CPU
     for name in ("COUNTERSPEECH_PROFILE", "COUNTERSPEECH_WORKDIR", "COUNTERSPEECH_NOTEBOOKS"):
         os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each training ends by collecting garbage, which would go through all that the earlier tests had imported."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ The device computes on the CPU. Like CUDA, it refuses to mix its tensors with th
 It can be registered only once, and for good, so this is a program of its own. PLANT=1 adds a fault for it to find.
 """
 
+import gc
 import os
 import sys
 from functools import partial
@@ -150,6 +151,7 @@ def main(profile, folder, *names):
     if os.environ.get("PLANT"):
         fluency = energy.fluency
         energy.fluency = lambda log_p, expected: fluency(log_p, expected.cpu())
+    gc.freeze()  # on a card, each load collects garbage, which would go through all of these imports
     run = Run(profile, folder, borrow=False)
     listed = [name for name, stage in run.stages.items() if not stage.in_cell and not name.startswith("rated-")]
     for job in jobs_of(run, names or listed):
