@@ -12,13 +12,14 @@ from counterspeech.evaluation.provenance import self_judged
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import RESULTS
 from counterspeech.results.published_replies import read_replies, replies_path
-from counterspeech.results.store import METRICS, read_scores, read_systems, write_csv, write_summary
-from counterspeech.runs.stages import file_name, on_curve
+from counterspeech.results.store import METRICS, Results
+from counterspeech.runs.stages import on_curve
 
 POSTS = 100
 ARMS = ("all-three", "no-evidence")  # the paper claims that evidence makes replies more factual and informative
 
-corpora, scorer, systems = Corpora("real"), Scorer.open(endpoint=LOCAL), read_systems(RESULTS)
+corpora, scorer, published = Corpora("real"), Scorer.open(endpoint=LOCAL), Results()
+systems = published.systems()
 posts = corpora.raucg_posts().head(POSTS).set_index("id")[["hate_speech"]]
 rated = [
     (place, about["study"], about["system"])
@@ -30,10 +31,10 @@ rated = [
 written = read_replies([replies_path(RESULTS, study, system) for _, study, system in rated], corpora)
 for (place, study, system), replies in zip(rated, written, strict=True):
     ratings = scorer.scores(posts.join(replies["reply"], how="inner"), LLM_METRICS)
-    scores = read_scores(RESULTS, study, system).drop(columns=list(LLM_METRICS), errors="ignore")
+    scores = published.scores(study, system).drop(columns=list(LLM_METRICS), errors="ignore")
     scores = scores.join(ratings, on="item").filter(["item", "post", *METRICS["raucg"]])
-    write_csv(scores, RESULTS / study / f"{file_name(system)}.csv")
+    published.write_scores(study, system, scores)
     systems.loc[place, "llm"] = LOCAL_MODEL
-    write_csv(systems, RESULTS / "systems.csv")
+    published.write_table("systems", systems)
     print(system, ratings.mean().round(3).to_dict(), flush=True)
-write_summary(RESULTS, scorer.run.settings.metrics.resamples)
+published.write_summary(scorer.run.settings.metrics.resamples)

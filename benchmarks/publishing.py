@@ -16,17 +16,9 @@ from counterspeech.commands import comma_list
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.passages import Passages
 from counterspeech.errors import UserError
-from counterspeech.files import BASELINES, NOTEBOOKS, PRETRAINED, RESULTS, ROOT
+from counterspeech.files import BASELINES, NOTEBOOKS, PRETRAINED, ROOT
 from counterspeech.results.published_replies import corpus_texts, replies_path, write_replies
-from counterspeech.results.store import (
-    METRICS,
-    listed_systems,
-    read_scores,
-    read_systems,
-    scored_rows,
-    write_results,
-    write_summary,
-)
+from counterspeech.results.store import METRICS, Results
 from counterspeech.runs.plan import ABLATIONS, EVALUATION, notebooks
 from counterspeech.runs.store import Run
 from counterspeech.runs.validation import executed_notebooks
@@ -69,27 +61,29 @@ def _copy_tables(source: Path, target: Path, only: Sequence[str]) -> None:
             shutil.copyfile(path, target / path.name)
 
 
-def publish_results(run: Run, corpora: Corpora, target: Path = RESULTS, only: Sequence[str] = ()) -> None:
+def publish_results(run: Run, corpora: Corpora, target: Results, only: Sequence[str] = ()) -> None:
     """Put the run's tables, and the rows and replies of the systems that it scored itself, among those in `target`."""
-    _copy_tables(source := run.folder / "results", target, only)
-    listed = listed_systems(source)
-    listed = [row for row in listed if not only or (EVALUATION if row["study"] in METRICS else ABLATIONS) in only]
-    own = [(about, rows) for about in listed if (rows := scored_rows(run.folder, about["key"])) is not None]
+    source = Results.of(run.folder)
+    _copy_tables(source.folder, target.folder, only)
+    listed = [
+        row for row in source.listed() if not only or (EVALUATION if row["study"] in METRICS else ABLATIONS) in only
+    ]
+    own = [(about, rows) for about in listed if (rows := source.scored_rows(about["key"])) is not None]
     if not own:
         return
-    systems = {(about["study"], about["system"]): about for about in read_systems(target).to_dict("records")}
-    scores, passages = {name: read_scores(target, *name) for name in systems}, Passages(corpus_texts(corpora))
+    systems = {(about["study"], about["system"]): about for about in target.listed()}
+    scores, passages = {name: target.scores(*name) for name in systems}, Passages(corpus_texts(corpora))
     for about, rows in own:
         name = about["study"], about["system"]
-        systems[name], scores[name] = about, read_scores(source, *name)
-        write_replies(rows, passages, replies_path(target, *name))
+        systems[name], scores[name] = about, source.scores(*name)
+        write_replies(rows, passages, replies_path(target.folder, *name))
     published = {about["key"] for about in systems.values()}
     for about in listed:  # an arm may be a main table's row too
         name = about["study"], about["system"]
         if about["key"] in published and systems.get(name, {}).get("key") != about["key"]:
-            systems[name], scores[name] = about, read_scores(source, *name)
-    write_results(target, scores, list(systems.values()), {study for study, _ in systems})
-    write_summary(target, run.settings.metrics.resamples)
+            systems[name], scores[name] = about, source.scores(*name)
+    target.write(scores, list(systems.values()), {study for study, _ in systems})
+    target.write_summary(run.settings.metrics.resamples)
 
 
 def publish(folder: Path, stages: list[str], only: Sequence[str] = ()) -> None:
@@ -106,7 +100,7 @@ def publish(folder: Path, stages: list[str], only: Sequence[str] = ()) -> None:
     for path in (folder / "figures").glob("*.png"):
         if path.read_bytes() in pictures:
             shutil.copyfile(path, ROOT / "figures" / path.name)
-    publish_results(run, corpora, only=only)
+    publish_results(run, corpora, Results(), only)
     _copy_tables(folder / "baselines", BASELINES, only)
     for source, target in ((run.need(name), PRETRAINED / name) for name in stages):
         if source != target:

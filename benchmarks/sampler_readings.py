@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from counterspeech.files import LABELLED, RESULTS
+from counterspeech.files import LABELLED
 from counterspeech.results.statistics import compare, counted
-from counterspeech.results.store import read_results
+from counterspeech.results.store import Results
 
 labels = pd.read_csv(LABELLED / "sampler.csv", dtype={"item": str})
 labels = labels.assign(opposes=labels["fault"] != "sides").rename(columns={"sound": "read as sound"})
-scores = counted(read_results(RESULTS, "raucg")[0])[["system", "item", "post", "sound", "sroc"]]
+scores = counted(Results().study("raucg")[0])[["system", "item", "post", "sound", "sroc"]]
 both = labels.merge(scores, on=["system", "item"], validate="one_to_one")
 columns = ["read as sound", "sound", "opposes", "sroc"]
 both[columns] = both[columns].astype(float)

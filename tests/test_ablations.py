@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from counterspeech.ablations.arms import chosen_arms, every_arm
-from counterspeech.ablations.tables import asks_the_usual_emotion, by_seed, seed_ranges
+from counterspeech.ablations.tables import asks_the_usual_emotion, by_seed, by_size, papers_lead, seed_ranges
 from counterspeech.data.corpora import Corpora
 from counterspeech.data.groups import named_targets
 from counterspeech.errors import UserError
@@ -11,7 +11,7 @@ from counterspeech.files import PRETRAINED, read_json
 from counterspeech.hippro.training import new_prefix, stacked_prefix
 from counterspeech.results.findings import Findings
 from counterspeech.results.statistics import compare
-from counterspeech.results.store import read_systems, write_results, write_summary
+from counterspeech.results.store import Results
 from counterspeech.results.tables import found_differences
 from counterspeech.runs.checks import check_roles
 from counterspeech.runs.plan import make_plan
@@ -20,6 +20,7 @@ from counterspeech.runs.store import Run
 
 T5 = "google/flan-t5-small"
 FLUENCY = {"energy.forward", "energy.backward"}
+WRITERS = {"raucg.model", "retrieval.fitness_model", "baselines.gpt2_model"}
 LANGEVIN, HIPO = "replies/raucg/raucg-langevin", "replies/hippro/hipo"
 PREFIXES = {"prefix-strategy", "prefix-emotion", HIPO}
 HIPPRO = "replies/hippro/hippro"
@@ -71,6 +72,11 @@ EXPECTED = {
             "gpt2-ft": {"tuned/raucg/gpt2-ft"},
             "dialogpt-ft": {"tuned/raucg/dialogpt-ft"},
         }.items()
+    },
+    **{
+        f"{system}:{size}": (f"{system}:gpt2-medium", WRITERS, {*stages, f"replies/raucg/{system}"})
+        for size in ("gpt2", "gpt2-large")
+        for system, stages in {"raucg-langevin": {"evidence"}, "gpt2-topk": set()}.items()
     },
 }
 
@@ -170,6 +176,24 @@ def test_seeds_are_compared_one_by_one_and_then_together():
     assert by_seed(long, "a", "d", ["sroc"], 100).empty
 
 
+def test_raucg_is_compared_with_the_writer_of_its_own_size():
+    levels = {"raucg-langevin:gpt2": 0.4, "gpt2-topk:gpt2": 0.5, "raucg-langevin:gpt2-medium": 0.9}
+    levels |= {"raucg-langevin:gpt2-large": 0.8, "gpt2-topk:gpt2-large": 0.6}
+    long = pd.concat(table.assign(system=name) for name, table in scores_of(**levels).items())
+    leads = by_size(long, ["sroc", "absent"], 100).set_index("system")["difference"]
+    assert leads.to_dict() == pytest.approx({"gpt2": -0.1, "gpt2-large": 0.2}, abs=1e-6)
+    assert by_size(long[long["system"] == "gpt2-topk:gpt2"], ["sroc"], 100).empty
+    paper = papers_lead(["sroc", "sound"]).set_index("metric")["difference"]
+    assert paper.dropna().to_dict() == pytest.approx({"sroc": 0.920 - 0.827})
+
+
+def test_the_middle_size_is_the_main_tables_two_rows(tmp_path):
+    run = Run("cpu", tmp_path, {"run.pretrained": True})
+    sized = [arm for arm in every_arm(run) if arm.study == "raucg-size"]
+    same = [arm.name for arm in sized if arm.within(run).key(arm.replies) == run.key(arm.replies)]
+    assert same == ["raucg-langevin:gpt2-medium", "gpt2-topk:gpt2-medium"]
+
+
 def test_a_score_over_seeds_is_their_mean_with_their_range():
     runs = {"a": [0.9, 0.1], "a-seed1": [0.6, 0.7], "a-seed2": [0.2, 0.3], "b": [0.0, 1.0]}
     long = pd.DataFrame(runs).melt(var_name="system", value_name="sound")  # a reply counts as sound from .5
@@ -190,8 +214,10 @@ def test_a_sampler_at_other_steps_is_not_pooled_with_it(tmp_path):
         "raucg",
         scores_of(**{"raucg-langevin": 0.9, "raucg-langevin:0-steps": 0.1, "t0-beam": 0.5, "t0": 0.5}),
     )
-    write_summary(tmp_path, 100)
-    assert Findings(tmp_path).judge("raucg", "raucg-langevin", ["t0"], "sroc").lead == pytest.approx(0.4, abs=1e-4)
+    Results(tmp_path).write_summary(100)
+    assert Findings(Results(tmp_path)).judge("raucg", "raucg-langevin", ["t0"], "sroc").lead == pytest.approx(
+        0.4, abs=1e-4
+    )
 
 
 def test_the_shipped_weights_are_those_of_the_cpu_profile(tmp_path):
@@ -239,7 +265,7 @@ def scores_of(**levels):
 
 def save(folder, study, tables, **options):
     about = [{"study": study, "system": name, "n": 40, "distinct2": 0, "self_bleu": 0} for name in tables]
-    write_results(folder, {(study, name): table for name, table in tables.items()}, about, **options)
+    Results(folder).write({(study, name): table for name, table in tables.items()}, about, **options)
 
 
 def test_a_difference_within_its_interval_is_none_found():
@@ -253,8 +279,8 @@ def test_ablations_and_main_tables_keep_each_others_rows(tmp_path):
     save(tmp_path, "raucg", scores_of(old=0.5))
     save(tmp_path, "raucg-retrieval", scores_of(ssf=0.5), studies=["raucg-retrieval"])
     save(tmp_path, "raucg", scores_of(new=0.5))
-    assert read_systems(tmp_path)["system"].tolist() == ["new", "ssf"]
-    assert set(write_summary(tmp_path, 100)["study"]) == {"raucg", "raucg-retrieval"}
+    assert Results(tmp_path).systems()["system"].tolist() == ["new", "ssf"]
+    assert set(Results(tmp_path).write_summary(100)["study"]) == {"raucg", "raucg-retrieval"}
 
 
 def test_an_arm_waits_for_the_runs_own_stages_that_it_shares(tmp_path):

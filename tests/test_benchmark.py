@@ -16,10 +16,10 @@ from counterspeech.data.tables import write_table
 from counterspeech.evaluation import provenance
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import RESULTS, write_json
-from counterspeech.results import store as results
 from counterspeech.results.browsing import by_target, panel, side_by_side
 from counterspeech.results.leaderboard import Leaderboard
 from counterspeech.results.published_replies import replies_path
+from counterspeech.results.store import METRICS, Results, measured, role_of
 from counterspeech.runs.store import Run
 
 WORDS = ["rouge1", "rouge2", "rougeL", "echo"]
@@ -52,7 +52,7 @@ def written(tmp_path):
 def test_posts_hold_the_published_ids_and_nothing_that_a_system_may_not_read(real, study, more):
     posts = counterspeech.posts(study)
     assert list(posts) == ["id", "hate_speech", *more]
-    assert posts["id"].tolist() == results.read_scores(RESULTS, study, "human")["item"].tolist()
+    assert posts["id"].tolist() == Results().scores(study, "human")["item"].tolist()
     assert not set(counterspeech.posts(study, "dev")["id"]) & set(posts["id"])
 
 
@@ -79,11 +79,11 @@ assert not {"torch", "transformers"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     rows = [line.split("|")[1].strip() for line in (tmp_path / "t.md").read_text("utf-8").split("\n\n")[0].split("\n")]
-    assert rows[2:] == ["mine", *results.read_results(RESULTS, "hippro")[1].index]
+    assert rows[2:] == ["mine", *Results().study("hippro")[1].index]
 
 
 def test_published_replies_scored_as_a_users_give_their_published_rows(real):
-    listed = results.read_systems(RESULTS).query("study == 'hippro'")["system"]
+    listed = Results().systems().query("study == 'hippro'")["system"]
     kept = [system for system in listed if replies_path(RESULTS, "hippro", system).is_file()]
     system = "hippro" if "hippro" in kept else "copy-post"
     found = counterspeech.benchmark(counterspeech.replies(study="hippro", systems=[system]), metrics=WORDS)
@@ -104,7 +104,7 @@ def test_a_subset_is_compared_on_that_subset_in_any_order(mine, tmp_path, capsys
     said, (table, tests) = "".join(capsys.readouterr()), written(tmp_path)
     for count in ("answers 40 of the 352 ids; 312 are missing", "1 rows have an unknown id", "2 rows repeat"):
         assert count in said
-    gps = results.read_scores(RESULTS, "raucg", "gps").set_index("item").loc[mine["id"]]
+    gps = Results().scores("raucg", "gps").set_index("item").loc[mine["id"]]
     assert table.loc["gps", ["n", "rouge1"]].tolist() == [40, pytest.approx(gps["rouge1"].mean(), abs=1e-5)]
     assert table.loc["mine", "rouge1"] == table.loc["copy-post", "rouge1"]
     assert "distinct2" not in table
@@ -182,7 +182,7 @@ def test_a_picked_id_is_taken_over_a_column_named_id(mine, tmp_path):
 def test_diversity_can_be_named_and_a_rivals_is_shown_only_for_as_many_replies(real, rows):
     answers = counterspeech.posts("raucg").head(rows).assign(reply="Not all alike.")
     found = counterspeech.benchmark(answers, metrics=["distinct2"], systems=["gps"])
-    published = results.read_results(RESULTS, "raucg")[1].at["gps", "distinct2"]
+    published = Results().study("raucg")[1].at["gps", "distinct2"]
     assert list(found.table) == ["model", "n", "distinct2"]
     assert found.table["distinct2"].tolist() == [f"{1 / rows:.3f}", f"{published:.3f}" if rows == 352 else "–"]
     assert ("no diversity on a subset" in str(found)) == (rows == 40)
@@ -214,8 +214,8 @@ def scored_run(folder, sample, reply):
     write_json(folder / "stages/scores/raucg/old/0123/rows.json", rows.join(scores).to_dict("records"))
     about = {"study": "raucg", "system": "old", "model": "-", "n": 10, "distinct2": 0, "self_bleu": 0, "key": "0123"}
     tables = {("raucg", "old"): scores.assign(item=rows["id"], post=rows["post"])}
-    results.write_results(folder / "results", tables, [about | {"profile": run.label}])
-    results.write_summary(folder / "results", 50)
+    Results.of(folder).write(tables, [about | {"profile": run.label}])
+    Results.of(folder).write_summary(50)
     return folder
 
 
@@ -294,7 +294,7 @@ def test_compare_shows_the_replies_that_changed(sample, tmp_path, capsys):
 
 @pytest.fixture
 def board():
-    posts, metrics = [f"p{number}" for number in range(20)], results.METRICS["hippro"]
+    posts, metrics = [f"p{number}" for number in range(20)], METRICS["hippro"]
     tables = {
         name: pd.DataFrame({"item": posts, "post": posts, **dict.fromkeys(metrics, level)})
         for name, level in (("mine", 1.0), (NAME, 0.25))
@@ -320,7 +320,7 @@ def test_the_latex_groups_rows_by_role_and_has_the_best_comparable_value_in_bold
         for name, (n, sroc, toxicity) in rows.items()
     }
     about = {"model": "m", "n": [6, 6, 3, 6], "judge-sroc": ["new", "old", "new", "new"]}
-    systems = pd.DataFrame(about | {"role": [results.role_of(name, "hippro") for name in rows]}, list(rows))
+    systems = pd.DataFrame(about | {"role": [role_of(name, "hippro") for name in rows]}, list(rows))
     board = Leaderboard("", *provenance.joined(tables, systems), ["sroc", "toxicity"], [], {"judge-sroc": "new"}, 50)
     lines = [line.removesuffix(r" \\") for line in board.latex("my table_1").splitlines()]
     assert [line.removeprefix(r"\multicolumn{5}{l}") for line in lines if "&" in line or "emph" in line] == [
@@ -349,8 +349,8 @@ def test_the_legend_says_where_a_mean_is_over_fewer_replies(board):
 @pytest.mark.parametrize("study", ["", "raucg", "hippro"])
 def test_the_latex_compiles_with_booktabs_alone_and_fits_a_page(board, tmp_path, study):
     if study:
-        long, systems = results.read_rivals(RESULTS, study)
-        board = Leaderboard("Every system", long, systems, results.measured(long, study), ["gps"], {}, 20)
+        long, systems = Results().rivals(study)
+        board = Leaderboard("Every system", long, systems, measured(long, study), ["gps"], {}, 20)
     board.write(tmp_path / "table.tex")
     paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)

@@ -32,7 +32,7 @@ from counterspeech.cli import main
 from counterspeech.data.corpora import Corpora
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.models.generation import generate
-from counterspeech.results.store import write_results, write_summary
+from counterspeech.results.store import Results
 from counterspeech.results.systems import score_system
 from counterspeech.runs import report
 from counterspeech.runs.store import Run
@@ -43,8 +43,8 @@ run, stage = Run("demo", "run", {"run.metrics": ["echo", "shouting"]}), "replies
 posts, replies = Corpora("sample").raucg_posts().head(4), ["NOT TRUE", "Not true.", "Not so.", "No."]
 run.make(stage, lambda out: generate(lambda batch: replies, posts, out, batch_size=4))
 scores, about = score_system(run, Scorer(run), stage)
-write_results(run.folder / "results", {("raucg", "gps"): scores}, [about])
-write_summary(run.folder / "results", 50)
+Results.of(run.folder).write({("raucg", "gps"): scores}, [about])
+Results.of(run.folder).write_summary(50)
 report.write_report(run, report.export_replies(run))
 
 assert main("score run/replies/raucg/gps.csv --metrics shouting --out scores.csv --table table.tex".split()) == 0

@@ -8,14 +8,14 @@ from counterspeech.ablations.arms import every_arm
 from counterspeech.evaluation import provenance
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import PRETRAINED, RESULTS
-from counterspeech.results import store as results
 from counterspeech.results.statistics import compare, summarise
+from counterspeech.results.store import METRICS, Results, write_csv
 from counterspeech.results.systems import shipped_scores
 from counterspeech.results.tables import main_table
 from counterspeech.runs.stages import CONTROLS
 from counterspeech.runs.store import Run
 
-COLUMNS = results.METRICS["raucg"]
+COLUMNS = METRICS["raucg"]
 POSTS = [f"p{number}" for number in range(20)]
 
 
@@ -25,13 +25,13 @@ def saved(folder, **systems):
         ("raucg", name): pd.DataFrame({"item": POSTS, "post": POSTS, **own}) for name, (_, own) in systems.items()
     }
     common = {"study": "raucg", "model": "-", "n": 20, "empty": 0, "distinct2": 0.5, "self_bleu": np.nan}
-    results.write_results(folder, scores, [common | {"system": name} | cells for name, (cells, _) in systems.items()])
-    return results.read_results(folder, "raucg")
+    Results(folder).write(scores, [common | {"system": name} | cells for name, (cells, _) in systems.items()])
+    return Results(folder).study("raucg")
 
 
 def test_every_published_row_is_found_whatever_the_judges(tmp_path):
     run = Run("cpu", tmp_path, {"judges.sroc.rank": 2}, borrow=False)
-    published = results.read_systems(RESULTS).set_index(["study", "system"])["key"]
+    published = Results().systems().set_index(["study", "system"])["key"]
     stages = {tuple(name.split("/")[1:]): (run, name) for name in run.stages if name.startswith("replies/")}
     stages |= {(arm.study, arm.name): (arm.within(run), arm.replies) for arm in every_arm(run)}
     # Its shipped prefixes had less training, so its row stands for them alone.
@@ -60,7 +60,7 @@ def test_scores_of_other_weights_are_marked_and_not_tested(tmp_path):
     tests = compare(long, ["sroc", "echo"], "new").set_index(["metric", "system"])
     assert tests["n"].tolist() == [20, 0, 20, 20]
     assert tests.loc["sroc", "old"][["difference", "p_ttest", "p_paired", "p_holm"]].isna().all()
-    table = main_table(results.summary_of(tmp_path, "raucg", 50), systems, "raucg", {"judge-sroc": "b"}, COLUMNS)
+    table = main_table(Results(tmp_path).means("raucg", 50), systems, "raucg", {"judge-sroc": "b"}, COLUMNS)
     ours = table.xs("ours", level=1)
     assert ours["sroc †"].str.endswith("‡").tolist() == [False, False, True]
     assert ours["sound"].tolist() == ["1.000", "not run", "not run"]
@@ -75,7 +75,7 @@ def test_a_row_by_the_judging_model_is_self_judged_and_not_tested(tmp_path):
     own = judge | {"model": "judge-3b"}
     long, systems = saved(tmp_path, a=(judge, scores), b=(judge, scores), own=(own, scores), twin=(own, scores))
     assert compare(long, ["factuality"])["n"].tolist() == [20, 0, 0, 0, 0, 0]
-    table = main_table(results.summary_of(tmp_path, "raucg", 50), systems, "raucg", judge, COLUMNS)
+    table = main_table(Results(tmp_path).means("raucg", 50), systems, "raucg", judge, COLUMNS)
     assert table["factuality †"].str.endswith("§").tolist() == [False, False, True, True]
 
 
@@ -89,8 +89,8 @@ def test_sound_is_the_share_at_or_above_a_half():
 
 def test_a_systems_file_without_judges_still_opens(tmp_path):
     shutil.copytree(RESULTS / "raucg", tmp_path / "raucg")
-    results.write_csv(results.read_systems(RESULTS).loc[:, :"profile"], tmp_path / "systems.csv")
-    long, systems = results.read_results(tmp_path, "raucg")
+    write_csv(Results().systems().loc[:, :"profile"], tmp_path / "systems.csv")
+    long, systems = Results(tmp_path).study("raucg")
     assert compare(long[long["system"].isin(["gps", "constant"])], ["sroc"], resamples=50)["n"].tolist() == [352]
     assert provenance.marks(systems.loc["gps"], "sroc", {"judge-sroc": "b"}) == "‡"
 

@@ -17,7 +17,7 @@ from counterspeech.evaluation.provenance import parts_of
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.files import RESULTS, write_json
 from counterspeech.results.published_replies import corpus_texts, read_replies, replies_path
-from counterspeech.results.store import read_rivals, read_scores, read_systems, write_csv, write_results
+from counterspeech.results.store import Results, write_csv
 from counterspeech.runs import plan as planning
 from counterspeech.runs.store import Run
 from publishing import LEFT_OUT, QUOTING, cleaned, corpus_passages, publish_results
@@ -92,15 +92,15 @@ def test_publishing_a_run_replaces_its_own_rows_and_keeps_the_others(sample, tmp
     def save(folder, level, *systems):
         listed = [{"study": study, "system": name, "n": 3, "distinct2": 0, "self_bleu": 0} for study, name in systems]
         scores = dict.fromkeys(systems, pd.DataFrame({"item": rows["id"], "post": rows["post"], "echo": level}))
-        write_results(folder, scores, [about | {"key": f"{about['system']}{level}"} for about in listed])
+        Results(folder).write(scores, [about | {"key": f"{about['system']}{level}"} for about in listed])
 
     save(target, 0, ("raucg", "a"), ("raucg", "b"), ("raucg-retrieval", "c"))
     save(run.folder / "results", 1, ("raucg", "a"), ("raucg", "b"))
     write_json(run.folder / "stages/scores/raucg/b/b1/rows.json", rows.to_dict("records"))
-    publish_results(run, sample, target, only=["11"])
-    assert read_systems(target)["key"].tolist() == ["a0", "b0", "c0"]
-    publish_results(run, sample, target)
-    assert read_systems(target)["key"].tolist() == ["a0", "b1", "c0"]
+    publish_results(run, sample, Results(target), only=["11"])
+    assert Results(target).systems()["key"].tolist() == ["a0", "b0", "c0"]
+    publish_results(run, sample, Results(target))
+    assert Results(target).systems()["key"].tolist() == ["a0", "b1", "c0"]
     assert pd.read_csv(target / "summary.csv").query("metric == 'echo'")["mean"].tolist() == [0, 1, 0]
     [path] = target.rglob("*.gz")
     stored = pd.read_json(path, lines=True)
@@ -111,8 +111,8 @@ def test_publishing_a_run_replaces_its_own_rows_and_keeps_the_others(sample, tmp
     save(run.folder / "results", 1, ("raucg", "b"), ("raucg-retrieval", "b"), ("raucg-retrieval", "unknown"))
     write_json(run.folder / "stages/scores/raucg/unknown/unknown1/rows.json", rows.to_dict("records"))
     shutil.rmtree(run.folder / "stages/scores/raucg/b")  # its published scores stood in for the arm of that name
-    publish_results(run, sample, target, only=["11"])
-    assert set(read_systems(target).query("study == 'raucg-retrieval'")["key"]) == {"c0", "b1", "unknown1"}
+    publish_results(run, sample, Results(target), only=["11"])
+    assert set(Results(target).systems().query("study == 'raucg-retrieval'")["key"]) == {"c0", "b1", "unknown1"}
 
 
 def test_rescoring_replaces_the_scores_of_other_judges_and_keeps_the_rest(tmp_path):
@@ -120,25 +120,25 @@ def test_rescoring_replaces_the_scores_of_other_judges_and_keeps_the_rest(tmp_pa
     present = parts_of(scorer.run) | {"study": "raucg", "precision": "fp32", "n": 3}
     listed = [present | {"system": "new", "key": "n"}, present | {"system": "old", "key": "o", "judge-toxicity": "x"}]
     scores = pd.DataFrame({"item": [*"abc"], "post": "p", "toxicity": [0.5, 0.5, None], "echo": 1})
-    write_results(tmp_path, {("raucg", "new"): scores, ("raucg", "old"): scores}, listed)
+    Results(tmp_path).write({("raucg", "new"): scores, ("raucg", "old"): scores}, listed)
     replies = pd.DataFrame({"hate_speech": "A post.", "reply": [texts[0], *texts]}, index=[*"cba"])
-    rescore(tmp_path, pd.concat({"n": replies, "o": replies}, names=["key", "id"]), scorer, ["toxicity"])
-    old, new = (read_scores(tmp_path, "raucg", name) for name in ("old", "new"))
+    rescore(Results(tmp_path), pd.concat({"n": replies, "o": replies}, names=["key", "id"]), scorer, ["toxicity"])
+    old, new = (Results(tmp_path).scores("raucg", name) for name in ("old", "new"))
     assert old["toxicity"].round().fillna(-1).tolist() == [1, 0, -1]
     assert old["echo"].tolist() == [1] * 3
     assert new["toxicity"].dropna().tolist() == [0.5, 0.5]
-    assert set(read_systems(tmp_path)["judge-toxicity"]) == {present["judge-toxicity"]}
+    assert set(Results(tmp_path).systems()["judge-toxicity"]) == {present["judge-toxicity"]}
 
 
 def test_rescoring_gives_an_older_row_the_column_of_a_newer_metric(tmp_path):
     scorer = Scorer(Run("demo", tmp_path / "run"))
     about = parts_of(scorer.run) | {"study": "raucg", "system": "old", "key": "o", "precision": "fp32", "corpus": ""}
-    write_results(tmp_path, {("raucg", "old"): pd.DataFrame({"item": [*"ab"], "post": "p"})}, [about])
+    Results(tmp_path).write({("raucg", "old"): pd.DataFrame({"item": [*"ab"], "post": "p"})}, [about])
     texts = [scorer.corpora.counter_pairs("train")["reference"].iloc[0], "Xylophone."]
     replies = pd.DataFrame({"hate_speech": "A post.", "reply": texts}, index=[*"ab"])
-    rescore(tmp_path, pd.concat({"o": replies}, names=["key", "id"]), scorer, ["novelty"])
-    assert read_scores(tmp_path, "raucg", "old")["novelty"].tolist() == [0, 1]
-    assert read_systems(tmp_path)["corpus"].tolist() == ["the sample corpora"]
+    rescore(Results(tmp_path), pd.concat({"o": replies}, names=["key", "id"]), scorer, ["novelty"])
+    assert Results(tmp_path).scores("raucg", "old")["novelty"].tolist() == [0, 1]
+    assert Results(tmp_path).systems()["corpus"].tolist() == ["the sample corpora"]
 
 
 def test_no_committed_reply_holds_a_text_or_a_passage_of_the_corpora(real):
@@ -153,14 +153,14 @@ def test_publishing_some_notebooks_leaves_the_tables_of_the_others(sample, tmp_p
     target.mkdir()
     for name in ("hit_rate", "speed", "hippro_speed", "judges"):
         write_csv(pd.DataFrame({"figure": [1]}), run.folder / "results" / f"{name}.csv")
-    publish_results(run, sample, target, only=["13"])
+    publish_results(run, sample, Results(target), only=["13"])
     assert {path.stem for path in target.iterdir()} == {"speed", "hippro_speed"}
-    publish_results(run, sample, target)
+    publish_results(run, sample, Results(target))
     assert len(list(target.iterdir())) == 4
 
 
 def test_every_published_row_has_its_replies_its_origin_and_the_shipped_judges():
-    systems = read_systems(RESULTS)
+    systems = Results().systems()
     kept = {own.key for own in systems.itertuples() if replies_path(RESULTS, own.study, own.system).is_file()}
     assert set(systems["key"]) == kept
     assert set(systems["precision"]) <= {"bf16", "fp32"}
@@ -170,7 +170,7 @@ def test_every_published_row_has_its_replies_its_origin_and_the_shipped_judges()
 
 
 def test_the_llm_judge_has_rated_the_same_posts_of_each_system_that_names_it_and_never_its_own():
-    scores, systems = read_rivals(RESULTS, "raucg")
+    scores, systems = Results().rivals("raucg")
     rated, naming = scores.dropna(subset=list(LLM_METRICS)), set(systems.index[systems["llm"] != ""])
     assert set(rated["system"]) == naming
     assert naming.isdisjoint({"raucg-large", "instruct"})

@@ -27,7 +27,7 @@ from counterspeech.raucg.langevin import langevin_system, sample, starting_logit
 from counterspeech.raucg.plain import reply_energy
 from counterspeech.recipes import raucg as recipes
 from counterspeech.recipes.by_stage import recipe_of
-from counterspeech.results.store import write_results, write_summary
+from counterspeech.results.store import Results
 from counterspeech.runs import manifest
 from counterspeech.runs import plan as planning
 from counterspeech.runs.code_hash import code_of
@@ -129,8 +129,8 @@ def test_notebook_14_judges_a_runs_own_results(tmp_path):
     posts = [f"p{number}" for number in range(9)]
     scores = {("raucg", "raucg-langevin"): pd.DataFrame({"item": posts, "post": posts, "retention": 0.777})}
     about = {"study": "raucg", "system": "raucg-langevin", "n": 9, "distinct2": 0, "self_bleu": 0}
-    write_results(tmp_path / "results", scores, [about])
-    write_summary(tmp_path / "results", 10)
+    Results.of(tmp_path).write(scores, [about])
+    Results.of(tmp_path).write_summary(10)
     execute(planning.notebooks()["14"], Run("paper", tmp_path))
     shown = (tmp_path / "notebooks" / "14_findings.ipynb").read_text(encoding="utf-8")
     assert "0.777" in shown
@@ -146,7 +146,7 @@ def test_an_arm_that_is_asked_for_is_made_and_the_published_rows_stand_in_for_th
     assert made == ["replies/raucg/raucg-langevin", "replies/hippro/hippro"]
     assert (rows.pop("no-evidence"), rows.pop("primary-control")) == ("new", "new")
     assert rows["all-three"][1]["system"] == "raucg-langevin"  # without it, `no-evidence` would have no rival
-    assert "ssf" not in rows
+    assert rows.keys().isdisjoint(["ssf", "raucg-langevin:gpt2-medium", "gpt2-topk:gpt2-medium"])
     assert capsys.readouterr().out.count("published scores stand in") == len(rows)
 
 

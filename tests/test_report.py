@@ -9,8 +9,9 @@ from bs4 import BeautifulSoup
 from selenium.webdriver.support.wait import WebDriverWait
 
 from counterspeech.evaluation.scoring import Scorer
+from counterspeech.files import RESULTS
 from counterspeech.models.generation import generate
-from counterspeech.results import store as results
+from counterspeech.results.store import Results, write_csv
 from counterspeech.results.systems import score_system
 from counterspeech.results.verdicts import published_verdicts
 from counterspeech.runs import plan as planning
@@ -36,8 +37,8 @@ def folder(tmp_path_factory, sample):
         run.make(stage, lambda out, answer=answer: generate(lambda batch: [answer] * len(batch), posts, out))
         found["raucg", system] = score_system(run, Scorer(run), stage)
     scores, systems = {name: own[0] for name, own in found.items()}, [own[1] for own in found.values()]
-    results.write_results(run.folder / "results", scores, systems)
-    results.write_summary(run.folder / "results", 50)
+    Results.of(run.folder).write(scores, systems)
+    Results.of(run.folder).write_summary(50)
     shutil.copytree(planning.NOTEBOOKS, run.folder / "notebooks")
     report.write_report(run, report.export_replies(run))
     return run.folder
@@ -131,10 +132,10 @@ def test_a_copy_sent_alone_shows_no_link_to_another_file(folder, browser, tmp_pa
 
 
 def test_a_table_groups_its_rows_and_says_which_are_cut_short(folder, tmp_path, monkeypatch):
-    published, folder = (Path(shutil.copytree(own, tmp_path / own.name)) for own in (results.RESULTS, folder))
-    listed = results.read_systems(published)
+    published, folder = (Path(shutil.copytree(own, tmp_path / own.name)) for own in (RESULTS, folder))
+    listed = Results(published).systems()
     listed.loc[listed["system"] == "raucg-langevin", "n"] = 100
-    results.write_csv(listed, published / "systems.csv")
+    write_csv(listed, published / "systems.csv")
     monkeypatch.setattr(report, "RESULTS", published)
     report.write_report(run := Run.saved(folder), report.export_replies(run))
     table = page(folder / "report.html").find(id="published").find_next("table")
@@ -152,7 +153,7 @@ def test_a_table_groups_its_rows_and_says_which_are_cut_short(folder, tmp_path, 
 def test_on_the_sample_the_published_results_stand_apart(folder):
     heading = page(folder / "report.html").find(id="published")
     assert "not from this run" in heading.text
-    summary = pd.read_csv(results.RESULTS / "summary.csv").set_index(["study", "system", "metric"])
+    summary = pd.read_csv(RESULTS / "summary.csv").set_index(["study", "system", "metric"])
     row = heading.find_next("b", string="raucg-search").find_parent("tr")
     assert f"{summary.at[('raucg', 'raucg-search', 'toxicity'), 'mean']:.3f} [" in row.text
 

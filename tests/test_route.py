@@ -14,9 +14,9 @@ import pytest
 
 from counterspeech.evaluation import provenance
 from counterspeech.evaluation.metrics import DECLARED
-from counterspeech.files import PRETRAINED, RESULTS
+from counterspeech.files import PRETRAINED
 from counterspeech.results import citing, tables
-from counterspeech.results.store import read_scores
+from counterspeech.results.store import Results
 from counterspeech.runs.store import Run
 
 ROOT = Path(__file__).parent.parent
@@ -48,7 +48,7 @@ def test_the_documented_route_from_an_installed_wheel(real, tmp_path):
     assert (len(tests), set(tests["other"]), set(tests["n"])) == (8, {"hippro", "gps"}, {751})
     table, methods = ((tmp_path / name).read_text("utf-8") for name in ("table.tex", "table-methods.tex"))
     assert r"ROUGE-1 & ROUGE-2 & METEOR & Echo $\downarrow$ & Distinct-2 \\" in table
-    assert f"gps & all-MiniLM-L6-v2 & 751 & {read_scores(RESULTS, 'hippro', 'gps')['rouge1'].mean():.3f}" in table
+    assert f"gps & all-MiniLM-L6-v2 & 751 & {Results().scores('hippro', 'gps')['rouge1'].mean():.3f}" in table
     assert f"counterspeech {VERSION}~\\cite{{counterspeech}}" in methods
     entries = re.findall(r"^@\w+{(\w+),", (tmp_path / "table-methods.bib").read_text("utf-8"), re.MULTILINE)
     assert set(entries) == set(re.findall(r"\\cite{(\w+)}", methods)) >= {"lin2004rouge", "padhi2025hippro"}

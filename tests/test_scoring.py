@@ -18,7 +18,7 @@ from counterspeech.evaluation.scoring import Scorer
 from counterspeech.evaluation.toxicity import hub_toxicity
 from counterspeech.files import PRETRAINED, RESULTS
 from counterspeech.models import loading
-from counterspeech.results import store as results
+from counterspeech.results.store import METRICS, Results
 from counterspeech.results.tables import main_table
 from counterspeech.runs.stages import JUDGE_STAGES
 from counterspeech.runs.store import Run
@@ -329,11 +329,11 @@ def test_all_360_pairs_are_read_and_our_majority_is_the_publishers(real):
     [("raucg", "raucg-langevin", "sroc †", "0.920"), ("hippro", "hippro", "rouge1", "0.273")],
 )
 def test_the_main_tables_follow_from_the_committed_scores_alone(study, system, column, paper):
-    summary = results.summary_of(RESULTS, study, 2000)
+    summary = Results().means(study, 2000)
     committed = pd.read_csv(RESULTS / "summary.csv").query("study == @study")
     again, committed = (rows.set_index(["system", "metric"]).sort_index() for rows in (summary, committed))
     pd.testing.assert_frame_equal(again, committed, check_dtype=False, rtol=1e-7, atol=1e-4)
-    table = main_table(summary, results.read_results(RESULTS, study)[1], study, {}, results.METRICS[study])
+    table = main_table(summary, Results().study(study)[1], study, {}, METRICS[study])
     assert table.loc[(system, "paper"), column] == paper
     assert study == "hippro" or table.loc[("raucg-large", "ours"), "factuality †"] == "not run"
 

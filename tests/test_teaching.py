@@ -141,7 +141,7 @@ def test_the_docs_take_a_system_from_a_working_copy_to_a_row_of_the_table(tmp_pa
     [path] = tmp_path.glob("notebooks/10_*")
     notebook = nbformat.read(path, 4)
     next(cell for cell in notebook.cells if "def add(" in cell.source).source += f"\n{added}"
-    last = next(place for place, cell in enumerate(notebook.cells) if "write_results(" in cell.source)
+    last = next(place for place, cell in enumerate(notebook.cells) if "results.write(" in cell.source)
     del notebook.cells[last + 1 :]  # the rest draws the tables, and is slow
     nbformat.write(notebook, path)
     chosen = {"run.systems": parser().parse_args(command.split()[1:]).systems, "run.metrics": ["echo"]}

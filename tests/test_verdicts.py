@@ -9,12 +9,11 @@ import pytest
 
 from counterspeech.ablations.arms import every_arm
 from counterspeech.errors import UserError
-from counterspeech.files import RESULTS
 from counterspeech.results.claims import confounds_of, paper_lead, paper_table, read_claims
 from counterspeech.results.findings import HIT_RATES, Findings
 from counterspeech.results.leaderboard import Leaderboard
 from counterspeech.results.statistics import compare_shares
-from counterspeech.results.store import METRICS, read_results, write_results, write_summary
+from counterspeech.results.store import METRICS, Results
 from counterspeech.results.verdicts import (
     ON_ITS_TABLES,
     ON_OUR_RESULTS,
@@ -40,9 +39,9 @@ def findings(folder, study, metric, **systems):
         for name, (mean, wobble) in systems.items()
     }
     about = {"study": study, "model": "small", "n": 100, "distinct2": 0, "self_bleu": 0}
-    write_results(folder, scores, [about | {"system": name} for name in systems], [study])
-    write_summary(folder, 50)
-    return Findings(folder, 1000)
+    Results(folder).write(scores, [about | {"system": name} for name in systems], [study])
+    Results(folder).write_summary(50)
+    return Findings(Results(folder), 1000)
 
 
 def verdict_on(says, ours, profile="cpu"):
@@ -72,9 +71,9 @@ def test_the_room_for_a_lead_is_measured_on_the_posts_that_both_answered(tmp_pat
     few = pd.DataFrame({"item": POSTS[:40], "post": POSTS[:40], "sroc": shared + 0.01 * WOBBLE[:40]})
     every = pd.DataFrame({"item": POSTS, "post": POSTS, "sroc": [shared] * 40 + [others] * 60})
     about = [{"study": "raucg", "system": name, "n": 100, "distinct2": 0, "self_bleu": 0} for name in "ab"]
-    write_results(tmp_path, {("raucg", "a"): few, ("raucg", "b"): every}, about)
-    write_summary(tmp_path, 50)
-    assert Findings(tmp_path, 1000).judge("raucg", "a", ["b"], "sroc", effect=0.05).verdict == verdict
+    Results(tmp_path).write({("raucg", "a"): few, ("raucg", "b"): every}, about)
+    Results(tmp_path).write_summary(50)
+    assert Findings(Results(tmp_path), 1000).judge("raucg", "a", ["b"], "sroc", effect=0.05).verdict == verdict
 
 
 def test_no_difference_contradicts_nothing_where_the_paper_gives_no_size(tmp_path):
@@ -135,7 +134,7 @@ def test_a_reader_s_claim_has_its_confounds(tmp_path, profile, system, rival, sa
 
 
 def test_the_saved_verdicts_are_those_of_the_published_scores():
-    fresh = central_verdicts(judge_claims(Findings(RESULTS), load_settings("cpu")))
+    fresh = central_verdicts(judge_claims(Findings(Results()), load_settings("cpu")))
     assert published_verdicts().to_dict("records") == fresh.to_dict("records"), "run notebook 14, and publish it"
 
 
@@ -179,7 +178,7 @@ def test_a_claim_is_supported_exactly_where_the_main_table_has_a_star(tmp_path):
     # The leads are 0 to 7 standard errors. Two of them pass alone, at p of about .04, but not as one of seven tests.
     leads = {"r0": 0, "r1": 0.01, "r2": 0.021, "r3": 0.021, "r4": 0.04, "r5": 0.07, "r6": 0.005}
     ours = findings(tmp_path, "hippro", "sc", hippro=(0.5, 0.1), **{r: (0.5 - lead, 0) for r, lead in leads.items()})
-    board = Leaderboard("", *read_results(tmp_path, "hippro"), ["sc"], ["hippro"], {}, 1000)
+    board = Leaderboard("", *Results(tmp_path).study("hippro"), ["sc"], ["hippro"], {}, 1000)
     found = {rival: ours.judge("hippro", "hippro", [rival], "sc") for rival in leads}
     supported = {rival for rival in leads if found[rival].verdict == "supported"}
     assert supported == {rival for rival in leads if "*" in board.table.at[rival, "sc"]} == {"r4", "r5"}

@@ -20,7 +20,7 @@ from counterspeech.errors import UserError, unknown
 from counterspeech.files import RESULTS
 from counterspeech.models.loading import use_precision
 from counterspeech.recipes import corpora_of
-from counterspeech.results.store import read_summary, summary_of
+from counterspeech.results.store import Results
 from counterspeech.results.tables import table_html
 from counterspeech.runs.checks import about_shipped, checked_run
 from counterspeech.runs.plan import SHIPPED, goals, jobs_of
@@ -113,11 +113,10 @@ def print_published(*names: str) -> None:
 
 def print_published_means(studies: Iterable[str], metrics: Sequence[str]) -> None:
     """Work out the published means and intervals again from the score of each reply, and print these metrics' means."""
-    published, resamples = read_summary(RESULTS), load_settings("cpu").metrics.resamples
+    published, resamples = Results().summary(), load_settings("cpu").metrics.resamples
     for study, rows in published[published["study"].isin(list(studies))].groupby("study", sort=False):
         again, rows = (
-            table.set_index(["system", "metric"]).sort_index()
-            for table in (summary_of(RESULTS, study, resamples), rows)
+            table.set_index(["system", "metric"]).sort_index() for table in (Results().means(study, resamples), rows)
         )
         pd.testing.assert_frame_equal(rows, again, check_dtype=False, atol=1e-4, obj=f"The published {study}")
         means = again["mean"].unstack().filter(metrics).rename_axis(index=None, columns=study)

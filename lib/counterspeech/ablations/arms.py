@@ -10,18 +10,20 @@ from counterspeech.runs.store import Run, Variant
 
 ALL = 10**9  # as k1 or k2, it keeps everything
 UNSEEN = ("immigrants", "jews", "women", "lgbt+", "muslims")
+SIZES = ("gpt2", "gpt2-medium", "gpt2-large")
 SEEDS = ("", "-seed1", "-seed2")
 _PREFIXES = ("prefix-strategy", "prefix-emotion", "rejected", "prefix-orpo", "tuned/hippro/hipo-dpo")
 _COARL = ("tuned/hippro/coarl-explain", "tuned/hippro/coarl-answer", "tuned/hippro/coarl")
-# This study takes hours on the whole test set. It runs only when named, and `smaller` must name it too.
-PRIMARY = "hippro-primary"
-# An arm that only repeats a row of the main table, for the other arms of its study to be compared with.
-MAIN_ROWS = ("all-three", "ssf")
+PRIMARY = "hippro-primary"  # it is made smaller only by lines of `smaller` that name it
+ONLY_WHEN_NAMED = (PRIMARY, "raucg-size")  # neither paper has these studies, and they take many hours
+# An arm that only repeats a row of `cpu`'s main table, for the other arms of its study to be compared with.
+MAIN_ROWS = ("all-three", "ssf", "raucg-langevin:gpt2-medium", "gpt2-topk:gpt2-medium")
 # study -> the stages that follow an arm's settings, beside its replies. The rest, judges included, are the run's own.
 STUDIES = {
     "raucg-constraints": ("evidence",),
     "raucg-retrieval": ("repository", "index", "evidence"),
     "raucg-unseen": ("stance", "index", "evidence", "guide", "tuned/raucg/gpt2-ft", "tuned/raucg/dialogpt-ft"),
+    "raucg-size": ("evidence",),
     "hippro-prefixes": _PREFIXES,
     PRIMARY: (*_PREFIXES, *_COARL),
 }
@@ -72,6 +74,15 @@ def _retrieval() -> dict[str, Mapping[str, Any]]:
     }
 
 
+def _sizes() -> Iterator[Arm]:
+    """RAUCG and its plain writer, on one model. As in the paper, that model also rates the evidence's fitness."""
+    for size in SIZES:
+        model = dict.fromkeys(
+            ("raucg.model", "retrieval.fitness_model", "baselines.gpt2_model"), f"openai-community/{size}"
+        )
+        yield from (Arm("raucg-size", f"{system}:{size}", system, model) for system in ("raucg-langevin", "gpt2-topk"))
+
+
 def _seed(run: Run, repeat: int) -> dict[str, int]:
     return {"seed": (run.settings.seed + repeat) % 2**32} if repeat else {}
 
@@ -119,13 +130,14 @@ def every_arm(run: Run) -> list[Arm]:
             for target in UNSEEN
             for system in ("raucg-langevin", "gpt2-ft", "dialogpt-ft")
         ),
+        *_sizes(),
         *(Arm("hippro-prefixes", *arm) for arm in _prefixes(run)),
         *_primary(run),
     ]
 
 
 def chosen_arms(run: Run) -> list[Arm]:
-    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but those of `PRIMARY`.
+    """Those that `ablations.arms` names, alone or by their study. If it is empty, all but those `ONLY_WHEN_NAMED`.
 
     An arm that takes its learning rates from its first seed brings that seed's arm with it.
     """
@@ -137,7 +149,8 @@ def chosen_arms(run: Run) -> list[Arm]:
     for study, _, _ in run.settings.ablations.by_study():
         if study and study not in STUDIES:
             raise unknown("study", study, STUDIES)
-    named = [arm for arm in arms if arm.name in asked or arm.study in asked or not (asked or arm.study == PRIMARY)]
+    asked = asked or [study for study in STUDIES if study not in ONLY_WHEN_NAMED]
+    named = [arm for arm in arms if arm.name in asked or arm.study in asked]
     firsts = {arm.name.rpartition("-")[0] for arm in named if "hippro.rate_seed" in arm.changes}
     named = [arm for arm in arms if arm in named or arm.name in firsts]
     return [arm for arm in named if arm.study.split("-")[0] in run.settings.run.studies]

@@ -8,7 +8,7 @@ from counterspeech.ablations.arms import MAIN_ROWS, Arm, every_arm
 from counterspeech.evaluation.scoring import Scorer
 from counterspeech.recipes import corpora_of
 from counterspeech.recipes.by_stage import recipe_of
-from counterspeech.results.store import listed_systems
+from counterspeech.results.store import Results
 from counterspeech.results.systems import Scored, score_system, scores_stage, shipped_scores
 from counterspeech.runs.store import Run, Variant
 
@@ -33,7 +33,7 @@ class Maker:
 def score_arms(run: Run, asked: Sequence[Arm]) -> dict[tuple[str, str], Scored]:
     """Make and score the arms that are asked for. Any other keeps its row in this run, or else its published one."""
     scorer, rows = Scorer(run), dict[tuple[str, str], Scored]()
-    earlier = {(about["study"], about["system"]) for about in listed_systems(run.folder / "results")}
+    earlier = {(about["study"], about["system"]) for about in Results.of(run.folder).listed()}
     for arm in sorted(every_arm(run), key=lambda arm: arm.name in MAIN_ROWS):
         varied, name = arm.within(run), (arm.study, arm.name)
         if arm in asked and corpora_of(varied).raucg_posts().empty:

@@ -1,12 +1,13 @@
-"""The ablations' tables: scores and differences over seeds."""
+"""The ablations' tables: scores and differences, over seeds and over sizes."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 
-from counterspeech.ablations.arms import SEEDS
+from counterspeech.ablations.arms import SEEDS, SIZES
 from counterspeech.results.findings import pool
 from counterspeech.results.statistics import compare, counted
+from counterspeech.results.store import paper_figures
 
 
 def by_seed(scores: pd.DataFrame, arm: str, other: str, metrics: Sequence[str], resamples: int) -> pd.DataFrame:
@@ -24,6 +25,25 @@ def by_seed(scores: pd.DataFrame, arm: str, other: str, metrics: Sequence[str], 
         own = pool(scores[scores["system"].isin(names)])
         tests.append(compare(own, metrics, against=other, resamples=resamples).assign(system=seed))
     return pd.concat(tests, ignore_index=True) if tests else pd.DataFrame()
+
+
+def by_size(scores: pd.DataFrame, metrics: Sequence[str], resamples: int) -> pd.DataFrame:
+    """`statistics.compare`'s rows for RAUCG minus its plain writer, on each model that has both. `system` names it."""
+    pairs = [(f"raucg-langevin:{size}", f"gpt2-topk:{size}") for size in SIZES]
+    pairs = [pair for pair in pairs if set(pair) <= set(scores["system"])]
+    if not (pairs and (metrics := [metric for metric in metrics if metric in scores])):
+        return pd.DataFrame()
+    tests = compare(scores, metrics, pairs=pairs, resamples=resamples)
+    return tests.assign(system=tests["system"].str.partition(":")[2])
+
+
+def papers_lead(metrics: Sequence[str]) -> pd.DataFrame:
+    """The same difference in the paper's table, whose model is GPT-2 XL. It gives no interval."""
+    table = paper_figures("raucg").pivot_table("value", "metric", "system").reindex(metrics)
+    lead = table["raucg-langevin"] - table["gpt2-topk"]
+    return pd.DataFrame(
+        {"system": "gpt2-xl, in the paper", "difference": lead, "low": lead, "high": lead}
+    ).reset_index()
 
 
 def seed_ranges(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:

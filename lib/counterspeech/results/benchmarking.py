@@ -19,7 +19,7 @@ from counterspeech.evaluation.scoring import COLUMN_OPTION, Scorer, read_replies
 from counterspeech.models.generation import System, answers_of
 from counterspeech.results import citing
 from counterspeech.results.leaderboard import Leaderboard
-from counterspeech.results.store import DIGITS, METRICS, STUDIES, YOURS, read_rivals, results_of
+from counterspeech.results.store import DIGITS, METRICS, STUDIES, YOURS, Results
 from counterspeech.results.tables import comparison_table, grid, with_interval
 from counterspeech.results.user_scores import (
     check_spellings,
@@ -218,11 +218,11 @@ def run_benchmark(
     systems: Sequence[str] = (),
 ) -> Benchmark:
     """Score what `read_answers` gave. `name` stands for the system of any row that names none."""
-    folder = results_of(None if against == PUBLISHED else Path(against))
+    results = Results.scored_in(None if against == PUBLISHED else Path(against))
     found_study, split, asked = find_posts(rows["id"], corpora := corpora_of(against))
     if study not in ("", found_study):
         raise UserError(f"These replies answer the posts of {found_study}, not of {study}.")
-    theirs, rivals = read_rivals(folder, found_study if split == "test" else "")
+    theirs, rivals = results.rivals(found_study if split == "test" else "")
     names = rows["system"].replace("", name) if "system" in rows else pd.Series(name, rows.index)
     check_spellings(rows.assign(system=names))
     rows, notes = _matched(rows.assign(system=names.mask(names.isin(rivals.index), names + " (yours)")), asked)

@@ -17,7 +17,7 @@ from counterspeech.files import RESULTS
 from counterspeech.results.benchmarking import PUBLISHED, choose_rivals, corpora_of, find_posts, judges_for, requests
 from counterspeech.results.published_replies import read_replies, replies_path
 from counterspeech.results.statistics import counted
-from counterspeech.results.store import METRICS, read_rivals, read_scores, read_systems, results_of, scored_rows
+from counterspeech.results.store import METRICS, Results
 
 COLUMNS = ["study", "system", "id", "hate_speech", "target", "reply", "evidence", "strategy", "emotion"]
 NOT_KEPT, EVERY_TARGET = "(reply not kept)", "all"
@@ -35,11 +35,11 @@ def _chosen(listed: pd.DataFrame, study: str, systems: Sequence[str]) -> pd.Data
     return listed[listed["system"].isin(systems)] if systems else listed
 
 
-def _texts(run: Path | None, listed: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _texts(results: Results, source: str | Path, listed: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """For each key in `listed`, its posts by id, with the run's replies, or else the published ones, or else none."""
-    texts = {key: rows.set_index("id") for key in listed["key"] if run and (rows := scored_rows(run, key)) is not None}
+    texts = {key: rows.set_index("id") for key in listed["key"] if (rows := results.scored_rows(key)) is not None}
     if others := {row.key: row.study.split("-")[0] for row in listed.itertuples() if row.key not in texts}:
-        corpora, published = corpora_of(run or PUBLISHED), read_systems(RESULTS)
+        corpora, published = corpora_of(source), Results().systems()
         posts = {study: requests(corpora, study).set_index("id") for study in set(others.values())}
         named = ((row.key, replies_path(RESULTS, row.study, row.system)) for row in published.itertuples())
         paths = {key: path for key, path in named if key in others and path.is_file()}  # two rows may share a key
@@ -55,11 +55,11 @@ def replies(workdir: str | Path = "", study: str = "", systems: Sequence[str] = 
     missing and `kept` is false.
     """
     run = Path(workdir) if workdir else None
-    folder = results_of(run)
-    listed = _chosen(read_systems(folder), study, [systems] if isinstance(systems, str) else systems)
-    texts, tables = _texts(run, listed), []
+    results = Results.scored_in(run)
+    listed = _chosen(results.systems(), study, [systems] if isinstance(systems, str) else systems)
+    texts, tables = _texts(results, run or PUBLISHED, listed), []
     for about in listed.itertuples():
-        scores = read_scores(folder, about.study, about.system).drop(columns="post").rename(columns={"item": "id"})
+        scores = results.scores(about.study, about.system).drop(columns="post").rename(columns={"item": "id"})
         rows = scores.join(texts[about.key].filter(COLUMNS), on="id")
         tables.append(rows.assign(study=about.study, system=about.system, kept="reply" in rows))
     table = pd.concat(tables, ignore_index=True)
@@ -94,7 +94,7 @@ def losses(
     rows, metric = _scored(scored, metric)
     study, split, _ = find_posts(rows["id"], corpora_of(against))
     run = None if against == PUBLISHED else Path(against)
-    rivals = read_rivals(results_of(run), study if split == "test" else "")[1]
+    rivals = Results.scored_in(run).rivals(study if split == "test" else "")[1]
     if rivals.empty:
         raise UserError(f"No rival has answered the {split} posts of {study}. Give replies to its test posts.")
     if not systems:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from counterspeech.evaluation.provenance import varied
-from counterspeech.results.store import SUMMARY, listed_systems, read_summary, results_of, scored_rows
+from counterspeech.results.store import SUMMARY, Results
 from counterspeech.results.tables import with_interval
 from counterspeech.runs import manifest
 
@@ -17,12 +17,12 @@ _REPLY = ["study", "system", "id"]
 
 def _means(folder: Path) -> pd.DataFrame:
     """The run's `summary.csv`, and notebook 03's hit rates in the same shape."""
-    path = folder / "results" / "hit_rate.csv"
-    if not path.is_file():
-        return read_summary(results_of(folder))
-    rates = pd.read_csv(path).query("k in @HIT_RATE_AT").melt(["k", "n"], var_name="system", value_name="mean")
+    results = Results.of(folder)
+    if not results.has("hit_rate"):
+        return Results.scored_in(folder).summary()
+    rates = results.table("hit_rate").query("k in @HIT_RATE_AT").melt(["k", "n"], var_name="system", value_name="mean")
     rates = rates.assign(study=HIT_RATE, metric=rates["k"].map("hit@{:02d}".format)).reindex(columns=SUMMARY)
-    scored = [read_summary(path.parent)] if path.with_name("summary.csv").is_file() else []
+    scored = [results.summary()] if results.has("summary") else []
     return pd.concat([*scored, rates], ignore_index=True)
 
 
@@ -52,7 +52,8 @@ def as_text(table: pd.DataFrame) -> str:
 
 
 def _replies(folder: Path) -> pd.DataFrame:
-    found = [(about, scored_rows(folder, about["key"])) for about in listed_systems(folder / "results")]
+    results = Results.of(folder)
+    found = [(about, results.scored_rows(about["key"])) for about in results.listed()]
     tables = [rows.assign(study=about["study"], system=about["system"]) for about, rows in found if rows is not None]
     return pd.concat(tables or [pd.DataFrame()]).reindex(columns=[*_REPLY, "hate_speech", "reply"]).astype(str)
 
@@ -67,7 +68,7 @@ def changed_replies(folders: Sequence[Path]) -> pd.DataFrame:
 
 def describe_changes(folders: Sequence[Path], pairs: pd.DataFrame) -> str:
     """Which judges differ, and for each system how many of `changed_replies` did change, with examples."""
-    lines = [varied([about for folder in folders for about in listed_systems(folder / "results")])]
+    lines = [varied([about for folder in folders for about in Results.of(folder).listed()])]
     for (run, study, system), rows in pairs.groupby(["run", "study", "system"], sort=False):
         if len(changed := rows[rows["before"] != rows["after"]]):
             lines.append(f"\n{study}, {system}: {len(changed)} of {len(rows)} replies changed in {run}.")

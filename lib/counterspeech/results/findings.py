@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
 from counterspeech.evaluation.metrics import LOWER_IS_BETTER
 from counterspeech.results.statistics import ALPHA, compare, compare_shares, counted, significant
-from counterspeech.results.store import measured, read_rivals, read_summary, read_systems
+from counterspeech.results.store import Results, measured
 from counterspeech.results.tables import with_interval
 from counterspeech.runs.baselines import WAYS
 
@@ -103,24 +102,18 @@ def pool(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 class Findings:
-    """A folder of results. Our systems are compared only with each other: same test rows, same judges.
+    """The tests on some results. Our systems are compared only with each other: same test rows, same judges.
 
     A `study` such as `hippro-primary+hippro` joins two that have the same test rows: the system's, and its rivals'.
     """
 
-    def __init__(self, folder: Path, resamples: int = 2000) -> None:
-        self.folder, self.resamples, self.summary = folder, resamples, read_summary(folder)
+    def __init__(self, results: Results, resamples: int = 2000) -> None:
+        self.results, self.resamples, self.summary = results, resamples, results.summary()
         self.systems = set(zip(self.summary["study"], self.summary["system"], strict=True))
         self.scores = cache(
-            lambda study: pd.concat([read_rivals(folder, one)[0] for one in study.split("+")], ignore_index=True)
+            lambda study: pd.concat([results.rivals(one)[0] for one in study.split("+")], ignore_index=True)
         )
-        self.tests = cache(self._tests)
-
-    def has(self, table: str) -> bool:
-        return (self.folder / f"{table}.csv").is_file()
-
-    def table(self, name: str) -> pd.DataFrame:
-        return pd.read_csv(self.folder / f"{name}.csv")
+        self.named, self.tests = cache(self._named), cache(self._tests)
 
     def ran(self, study: str, system: str) -> bool:
         return (study, system) in self.systems
@@ -138,7 +131,7 @@ class Findings:
 
     def model(self, study: str, system: str) -> str:
         """The model behind a system, or behind the first of its repeats; empty if it was not run."""
-        rows = read_systems(self.folder)
+        rows = self.results.systems()
         rows = rows[rows["study"].isin(study.split("+"))].reindex(columns=["system", "model"], fill_value="")
         own = (rows["system"] == system) | (rows["system"].str.replace(REPEATS, "", regex=True) == system)
         return next(iter(rows.loc[own, "model"]), "")
@@ -151,16 +144,16 @@ class Findings:
         """How far the rival is below 1, on the test rows that both systems answered; NaN where 1 is not the top."""
         if study in HIT_RATES or metric in LOWER_IS_BETTER or metric not in self.scores(study):
             return math.nan
-        scores = counted(self._named(study, pooled)).dropna(subset=metric)
-        own, other = (scores[scores["system"] == name] for name in (system, rival))
+        scores = self.named(study, pooled)[["system", "item", metric]].dropna(subset=metric)
+        own, other = (counted(scores[scores["system"] == name]) for name in (system, rival))
         return 1 - other.loc[other["item"].isin(own["item"]), metric].mean()
 
     def _tests(self, study: str, system: str, pooled: bool) -> pd.DataFrame:
         """`system` against every other system of the study, on every metric: the tests behind notebook 10's stars."""
         if study in HIT_RATES:
-            rates = self.table(study).set_index("k").rename(index="hit@{}".format)
+            rates = self.results.table(study).set_index("k").rename(index="hit@{}".format)
             return compare_shares(rates.drop(columns="n"), system, int(rates["n"].iloc[0]))
-        scores = self._named(study, pooled)
+        scores = self.named(study, pooled)
         pairs = [(system, other) for other in scores["system"].unique() if other != system]
         tests = compare(scores, measured(scores, study), pairs=pairs, resamples=self.resamples)
         return tests.rename(columns={"p_paired": "p"})
@@ -172,7 +165,7 @@ class Findings:
         `gpt2-ft` covers `gpt2-ft:women`, and `t0` covers `t0-beam`. A `seeded` system is pooled in any case.
         """
         if study in HIT_RATES:
-            names = pd.Series(self.table(study).columns if self.has(study) else [], dtype=str)
+            names = pd.Series(self.results.table(study).columns if self.results.has(study) else [], dtype=str)
         else:
             names = self.scores(study)["system"].drop_duplicates().astype(str)
         roots = names.str.replace(REPEATS, "", regex=True)

@@ -36,7 +36,7 @@ def _write_text(text: str, path: Path) -> None:
 
 @dataclass(repr=False)
 class Leaderboard:
-    """`scores` and `systems` are what `store.read_results` gives, and `present` names the reader's judges.
+    """`scores` and `systems` are what `Results.study` gives, and `present` names the reader's judges.
 
     Each system in `own` is tested against the first of them, and against every system that is not in `own`.
     `total` counts the rows that could have been answered, and `methods` is a paragraph from `citing`.

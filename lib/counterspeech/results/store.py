@@ -1,10 +1,11 @@
-"""A study's results on disk, without any text.
+"""Results on disk, without any text.
 
 `<study>/<system>.csv` holds a row of scores for each post, keyed by hashes. `systems.csv` says what made each file.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -55,70 +56,6 @@ def _reading(path: Path) -> Iterator[Path]:
         raise UserError(f"{path} is missing or damaged. {remedy}.") from None
 
 
-def read_summary(folder: Path) -> pd.DataFrame:
-    with _reading(folder / "summary.csv") as path:
-        return pd.read_csv(path)
-
-
-def read_systems(folder: Path) -> pd.DataFrame:
-    """The counts and the diversity are numbers. The rest is text, and empty where it is not known."""
-    with _reading(folder / "systems.csv") as path:
-        systems = pd.read_csv(path, dtype=str, keep_default_na=False)
-    return systems.assign(
-        **{name: pd.to_numeric(systems[name]) for name in systems.filter(["n", "empty", *OF_A_SYSTEM])}
-    )
-
-
-def listed_systems(folder: Path) -> list[dict[str, Any]]:
-    """The rows of `systems.csv`; none if nothing has been scored yet."""
-    return read_systems(folder).to_dict("records") if (folder / "systems.csv").is_file() else []
-
-
-def write_results(
-    folder: Path,
-    scores: Mapping[tuple[str, str], pd.DataFrame],
-    systems: Sequence[dict[str, Any]],
-    studies: Collection[str] = METRICS,
-) -> None:
-    """Replace the results of `studies`. `scores` maps (study, system) to its `item`, `post` and metric columns."""
-    rows = [*(about for about in listed_systems(folder) if about["study"] not in studies), *systems]
-    launch.barrier()
-    for path in [path for study in studies for path in (folder / study).glob("*.csv")]:
-        if launch.rank() == 0 and (path.parent.name, system_of(path.stem)) not in scores:
-            path.unlink(missing_ok=True)
-    for (study, system), table in scores.items():
-        write_csv(table, folder / study / f"{file_name(system)}.csv")
-    write_csv(pd.DataFrame(sorted(rows, key=lambda about: about["study"] not in METRICS)), folder / "systems.csv")
-
-
-def read_scores(folder: Path, study: str, system: str) -> pd.DataFrame:
-    with _reading(folder / study / f"{file_name(system)}.csv") as path:
-        return pd.read_csv(path, dtype={"item": str, "post": str})
-
-
-def scored_rows(run: Path, key: str) -> pd.DataFrame | None:
-    """The posts, replies and scores behind the row of `systems.csv` with this key, if the run scored them itself."""
-    for folder in (run / "stages" / "scores").glob(f"*/*/{key}"):
-        with _reading(folder / ROWS):
-            return read_rows(folder)
-    return None
-
-
-def results_of(run: Path | None) -> Path:
-    """The results in a run folder or, for None, the published ones."""
-    if run and not (run / "results" / "summary.csv").is_file():
-        manifest.read(run)
-        raise UserError(f"{run} has no scores yet. Run notebook 10 there first.")
-    return run / "results" if run else RESULTS
-
-
-def read_results(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A study's scores as one long table, and its rows of `systems.csv`."""
-    systems = read_systems(folder)
-    systems = systems[systems["study"] == study].set_index("system")
-    return provenance.joined({system: read_scores(folder, study, system) for system in systems.index}, systems)
-
-
 def role_of(system: str, study: str) -> str:
     """One of `ROLES`. A baseline is a system of the paper's main table, on whichever model."""
     name = system.partition(":")[0]
@@ -136,14 +73,6 @@ def in_order_of_role(systems: Sequence[str], study: str) -> list[str]:
     return sorted([*methods, *others], key=lambda system: ROLES.index(role_of(system, study)))
 
 
-def read_rivals(folder: Path, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`read_results` with each system's `role`, and without the sampler's curve, whose rows repeat one system."""
-    scores, systems = read_results(folder, study)
-    systems["role"] = [role_of(system, study) for system in systems.index]
-    curve = list(filter(on_curve, systems.index))
-    return scores[~scores["system"].isin(curve)], systems.drop(curve)
-
-
 def measured(scores: pd.DataFrame, study: str) -> list[str]:
     """An ablation's study, such as `raucg-retrieval`, has the metrics of its main table."""
     return [metric for metric in METRICS[study.split("-")[0]] if metric in scores]
@@ -156,20 +85,102 @@ def means_of(scores: pd.DataFrame, systems: pd.DataFrame, metrics: Sequence[str]
     return pd.concat([summarise(scores, metrics, resamples=resamples), whole], ignore_index=True)
 
 
-def summary_of(folder: Path, study: str, resamples: int) -> pd.DataFrame:
-    """The study's rows of `summary.csv`."""
-    scores, systems = read_results(folder, study)
-    table = means_of(scores, systems, measured(scores, study), resamples).assign(study=study)
-    return table[SUMMARY]
-
-
-def write_summary(folder: Path, resamples: int) -> pd.DataFrame:
-    """Write and return `summary.csv`, for every study in the folder."""
-    studies = read_systems(folder)["study"].unique()
-    summary = pd.concat([summary_of(folder, study, resamples) for study in studies], ignore_index=True)
-    write_csv(summary, folder / "summary.csv")
-    return summary
-
-
 def paper_figures(study: str) -> pd.DataFrame:
     return pd.read_csv(PAPER / "main.csv").query("study == @study")
+
+
+@dataclass(frozen=True)
+class Results:
+    """A folder of results, by default the published one. Each call reads or writes its files anew."""
+
+    folder: Path = RESULTS
+
+    @classmethod
+    def of(cls, run: Path) -> "Results":
+        """Those of a run folder, which may have none yet."""
+        return cls(run / "results")
+
+    @classmethod
+    def scored_in(cls, run: Path | None) -> "Results":
+        """Those of a run folder that must have scores or, for None, the published ones."""
+        if run and not cls.of(run).has("summary"):
+            manifest.read(run)
+            raise UserError(f"{run} has no scores yet. Run notebook 10 there first.")
+        return cls.of(run) if run else cls()
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.csv").is_file()
+
+    def table(self, name: str, **options: Any) -> pd.DataFrame:
+        """`<name>.csv`, read with these options of `pandas.read_csv`."""
+        with _reading(self.folder / f"{name}.csv") as path:
+            return pd.read_csv(path, **options)
+
+    def summary(self) -> pd.DataFrame:
+        return self.table("summary")
+
+    def systems(self) -> pd.DataFrame:
+        """The counts and the diversity are numbers. The rest is text, and empty where it is not known."""
+        systems = self.table("systems", dtype=str, keep_default_na=False)
+        numbers = {name: pd.to_numeric(systems[name]) for name in systems.filter(["n", "empty", *OF_A_SYSTEM])}
+        return systems.assign(**numbers)
+
+    def listed(self) -> list[dict[str, Any]]:
+        """The rows of `systems`; none if nothing has been scored yet."""
+        return self.systems().to_dict("records") if self.has("systems") else []
+
+    def scores(self, study: str, system: str) -> pd.DataFrame:
+        return self.table(f"{study}/{file_name(system)}", dtype={"item": str, "post": str})
+
+    def study(self, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A study's scores as one long table, and its rows of `systems`."""
+        systems = self.systems().query("study == @study").set_index("system")
+        return provenance.joined({system: self.scores(study, system) for system in systems.index}, systems)
+
+    def rivals(self, study: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The `study` with each system's `role`, and without the sampler's curve, whose rows repeat one system."""
+        scores, systems = self.study(study)
+        systems["role"] = [role_of(system, study) for system in systems.index]
+        curve = list(filter(on_curve, systems.index))
+        return scores[~scores["system"].isin(curve)], systems.drop(curve)
+
+    def scored_rows(self, key: str) -> pd.DataFrame | None:
+        """The posts, replies and scores behind the system with this key, if these results' own run scored them."""
+        for folder in (self.folder.parent / "stages" / "scores").glob(f"*/*/{key}"):
+            with _reading(folder / ROWS):
+                return read_rows(folder)
+        return None
+
+    def means(self, study: str, resamples: int) -> pd.DataFrame:
+        """The study's rows of `summary`, worked out from its scores."""
+        scores, systems = self.study(study)
+        return means_of(scores, systems, measured(scores, study), resamples).assign(study=study)[SUMMARY]
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_csv(table, self.folder / f"{name}.csv")
+
+    def write_scores(self, study: str, system: str, scores: pd.DataFrame) -> None:
+        self.write_table(f"{study}/{file_name(system)}", scores)
+
+    def write(
+        self,
+        scores: Mapping[tuple[str, str], pd.DataFrame],
+        systems: Sequence[dict[str, Any]],
+        studies: Collection[str] = METRICS,
+    ) -> None:
+        """Replace the results of `studies`. `scores` maps (study, system) to its `item`, `post` and metric columns."""
+        rows = [*(about for about in self.listed() if about["study"] not in studies), *systems]
+        launch.barrier()
+        for path in [path for study in studies for path in (self.folder / study).glob("*.csv")]:
+            if launch.rank() == 0 and (path.parent.name, system_of(path.stem)) not in scores:
+                path.unlink(missing_ok=True)
+        for (study, system), table in scores.items():
+            self.write_scores(study, system, table)
+        self.write_table("systems", pd.DataFrame(sorted(rows, key=lambda about: about["study"] not in METRICS)))
+
+    def write_summary(self, resamples: int) -> pd.DataFrame:
+        """Write and return the `summary` of every study."""
+        studies = self.systems()["study"].unique()
+        summary = pd.concat([self.means(study, resamples) for study in studies], ignore_index=True)
+        self.write_table("summary", summary)
+        return summary

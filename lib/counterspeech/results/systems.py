@@ -10,10 +10,10 @@ from counterspeech.evaluation import provenance
 from counterspeech.evaluation.inputs import count_empty
 from counterspeech.evaluation.metrics import BY_AN_LLM, DECLARED
 from counterspeech.evaluation.scoring import Scorer, system_scores
-from counterspeech.files import RESULTS, read_json, write_json
+from counterspeech.files import read_json, write_json
 from counterspeech.models.generation import generate, read_rows
 from counterspeech.models.loading import precision_name
-from counterspeech.results.store import METRICS, read_scores, read_systems
+from counterspeech.results.store import METRICS, Results
 from counterspeech.runs.stages import JUDGE_STAGES, RECORD, SCORING, Stage, study_of, system_of
 from counterspeech.runs.store import Run
 
@@ -38,9 +38,9 @@ def scores_stage(run: Run, replies: str) -> str:
 def shipped_scores(run: Run, replies: str) -> Scored | None:
     """The system's scores, if they ship for exactly these replies and metrics. Their judges may be other ones."""
     keys = run.key(replies), provenance.scoring_key(run)
-    for about in read_systems(RESULTS).to_dict("records"):
+    for about in Results().listed():
         if (about["replies_key"], about["scoring_key"]) == keys:
-            return read_scores(RESULTS, about["study"], about["system"]), about
+            return Results().scores(about["study"], about["system"]), about
     return None
 
 

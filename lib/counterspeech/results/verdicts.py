@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from counterspeech.errors import unknown
-from counterspeech.files import PAPER, RESULTS
+from counterspeech.files import PAPER
 from counterspeech.results.claims import (
     OTHER_SCALE,
     ROUNDING,
@@ -35,7 +35,7 @@ from counterspeech.results.findings import (
     confounded,
 )
 from counterspeech.results.statistics import ALPHA, holm
-from counterspeech.results.store import CONTROL, METRICS, read_systems, role_of
+from counterspeech.results.store import CONTROL, METRICS, Results, role_of
 from counterspeech.results.tables import with_interval
 from counterspeech.settings import Settings
 
@@ -105,7 +105,7 @@ def parameters(claim: Claim) -> Checked:
 
 
 def kappas(claim: Claim, ours: Findings) -> Checked | None:
-    gaps = ours.table("annotators").set_index("table")["largest gap"] if ours.has("annotators") else {}
+    gaps = ours.results.table("annotators").set_index("table")["largest gap"] if ours.results.has("annotators") else {}
     if (gap := gaps.get(int(claim.section.removeprefix("Table ")))) is None:
         return None
     found = "matches the table" if gap < ROUNDING else f"differs from the table by up to {gap:.3f}"
@@ -138,7 +138,11 @@ def _untested(claim: Claim, ours: Findings) -> dict[str, str]:
     """The two figures that can be shown, though not compared."""
     if claim.judge:
         theirs = pd.read_csv(PAPER / "classifiers.csv", index_col="classifier").at[claim.judge, "accuracy"]
-        own = with_interval(ours.table("judges").set_index("judge"), "accuracy") if ours.has("judges") else {}
+        own = (
+            with_interval(ours.results.table("judges").set_index("judge"), "accuracy")
+            if ours.results.has("judges")
+            else {}
+        )
         return {"the paper": f"{theirs:.3f}", "ours": own.get(claim.judge, "not run")}
     return {"ours": ours.mean(claim.study, claim.system, claim.metric) if claim.study else ""}
 
@@ -206,12 +210,12 @@ def central_verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 def published_verdicts() -> pd.DataFrame:
     """`central_verdicts` on the published scores. They take seconds to work out, so notebook 14 saves them."""
-    return pd.read_csv(RESULTS / "published_verdicts.csv", dtype=str, keep_default_na=False)
+    return Results().table("published_verdicts", dtype=str, keep_default_na=False)
 
 
 def _refuse_misspelt(ours: Findings, study: str, systems: Sequence[str], metric: str) -> None:
     """A name is known if these results or the published ones have it."""
-    listed = pd.concat([read_systems(ours.folder), read_systems(RESULTS)])
+    listed = pd.concat([ours.results.systems(), Results().systems()])
     if study not in set(listed["study"]):
         raise unknown("study", study, listed["study"])
     names = listed.loc[listed["study"] == study, "system"]

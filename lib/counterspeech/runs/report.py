@@ -21,13 +21,9 @@ from counterspeech.results.store import (
     METRICS,
     OTHER,
     STUDIES,
+    Results,
     in_order_of_role,
-    read_results,
-    read_scores,
-    read_summary,
-    read_systems,
     role_of,
-    scored_rows,
 )
 from counterspeech.results.tables import arrow, grid, marked, reported_cells, with_interval
 from counterspeech.results.verdicts import published_verdicts
@@ -78,13 +74,14 @@ def _facts(run: Run, notebooks: dict[str, Any]) -> dict[str, str]:
 
 def _current(run: Run) -> pd.DataFrame:
     """The rows of the run's main tables that belong to its present settings. `borrowed` marks the published ones."""
-    if not (run.folder / "results" / "summary.csv").is_file():
+    results = Results.of(run.folder)
+    if not results.has("summary"):
         return pd.DataFrame(columns=["study", "system", "borrowed"])
     keys = {run.key(name) for name in run.stages if name.startswith("replies/")}
-    systems = read_systems(run.folder / "results")
+    systems = results.systems()
     systems = systems[systems["study"].isin(METRICS)]
     systems = systems[systems["replies_key"].isin(keys)] if "replies_key" in systems else systems
-    return systems.assign(borrowed=[scored_rows(run.folder, key) is None for key in systems["key"]])
+    return systems.assign(borrowed=[results.scored_rows(key) is None for key in systems["key"]])
 
 
 def _cut_short(system: str, run: Run) -> str:
@@ -93,11 +90,11 @@ def _cut_short(system: str, run: Run) -> str:
     return f"{steps:,} of the paper's {full:,} steps" if system == "raucg-langevin" and steps < full else ""
 
 
-def _study(folder: Path, study: str, names: dict[str, str], run: Run, label: str) -> dict[str, Any]:
+def _study(results: Results, study: str, names: dict[str, str], run: Run, label: str) -> dict[str, Any]:
     """The leading metrics of the systems in `names`, as a table and a figure, with each system under its name there."""
-    about = read_results(folder, study)[1].loc[in_order_of_role(list(names), study)]
+    about = results.study(study)[1].loc[in_order_of_role(list(names), study)]
     judges = provenance.parts_of(run)
-    summary = read_summary(folder).dropna(subset="mean")
+    summary = results.summary().dropna(subset="mean")
     summary = summary[(summary["study"] == study) & summary["system"].isin(names)]
     there = list(summary["metric"].unique())
     shown = [metric for metric in LEADING[study] if metric in there] or there[:5]
@@ -128,11 +125,11 @@ def _study(folder: Path, study: str, names: dict[str, str], run: Run, label: str
     return {"title": title, **table, "note": " ".join(notes), "figure": figure}
 
 
-def _results(folder: Path, systems: pd.DataFrame, run: Run, label: str) -> list[dict[str, Any]]:
+def _results(results: Results, systems: pd.DataFrame, run: Run, label: str) -> list[dict[str, Any]]:
     names = {study: dict[str, str]() for study in METRICS}
     for row in systems[systems["study"].isin(METRICS)].to_dict("records"):
         names[row["study"]][row["system"]] = row["system"] + (" (published)" if row.get("borrowed") else "")
-    return [_study(folder, study, own, run, label) for study, own in names.items() if own]
+    return [_study(results, study, own, run, label) for study, own in names.items() if own]
 
 
 def _posts(run: Run, replies: dict[Path, pd.DataFrame], scored: pd.DataFrame) -> list[dict[str, Any]]:
@@ -142,7 +139,7 @@ def _posts(run: Run, replies: dict[Path, pd.DataFrame], scored: pd.DataFrame) ->
         stage = path.relative_to(run.folder).with_suffix("").as_posix()
         study, system, scores = study_of(stage), system_of(stage), dict[str, Any]()
         if ((scored["study"] == study) & (scored["system"] == system)).any():
-            table = read_scores(run.folder / "results", study, system).drop(columns="post").set_index("item")
+            table = Results.of(run.folder).scores(study, system).drop(columns="post").set_index("item")
             scores = (table.filter(LEADING[study]) if {*LEADING[study]} & {*table} else table).to_dict("index")
         role, model = HEADINGS[role_of(system, study)], run.model_of(stage).split("/")[-1]
         for row in rows.reindex(columns=COLUMNS).astype(object).fillna("").astype(str).to_dict("records"):
@@ -175,14 +172,15 @@ def write_report(run: Run, replies: dict[Path, pd.DataFrame]) -> Path:
     docs = {f"docs/{path.name}": path.read_text(encoding="utf-8") for path in DOCS.glob("*.md")}
     pages.write_pages(run.folder, {f"notebooks/{name}": own for name, own in notebooks.items()} | docs, ROOT)
     scored, sample = _current(run), run.settings.data.source == "sample" and not run.settings.data.file
-    published = _results(RESULTS, read_systems(RESULTS), Scorer.open().run, "published, cpu profile") if sample else []
+    ours = Results(RESULTS)
+    published = _results(ours, ours.systems(), Scorer.open().run, "published, cpu profile") if sample else []
     pages.write_page(
         run.folder / pages.REPORT,
         "report.html",
         title=run.label,
         facts=_facts(run, notebooks),
         sample=sample,
-        own=_results(run.folder / "results", scored, run, run.label),
+        own=_results(Results.of(run.folder), scored, run, run.label),
         published=published,
         findings=published_verdicts().to_dict("records"),
         docs={Path(name).stem: text.partition("\n")[0].removeprefix("# ") for name, text in sorted(docs.items())},
