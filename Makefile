@@ -11,7 +11,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --maxschedchunk 1 -m "not second_pass"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not second_pass"
 
 validate: .venv/installed
 	$(BIN)/pytest --nbval-lax notebooks

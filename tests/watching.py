@@ -118,8 +118,6 @@ def watch(patch=setattr):
         return folder
 
     def watched_load(name, *arguments, **options):
-        if not loaded:
-            gc.freeze()  # or each collection below would go through all that the notebook has imported
         if name in loaded and loaded[name]() is not None:
             gc.collect()
             twice.extend([name] * (loaded[name]() is not None))
