@@ -183,7 +183,7 @@ def test_raucg_is_compared_with_the_writer_of_its_own_size():
     leads = by_size(long, ["sroc", "absent"], 100).set_index("system")["difference"]
     assert leads.to_dict() == pytest.approx({"gpt2": -0.1, "gpt2-large": 0.2}, abs=1e-6)
     assert by_size(long[long["system"] == "gpt2-topk:gpt2"], ["sroc"], 100).empty
-    paper = papers_lead(["sroc", "sound"]).set_index("metric")["difference"]
+    paper = papers_lead(["sroc", "sound", "relevance"]).set_index("metric")["difference"]
     assert paper.dropna().to_dict() == pytest.approx({"sroc": 0.920 - 0.827})
 
 

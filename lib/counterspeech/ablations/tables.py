@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from counterspeech.ablations.arms import SEEDS, SIZES
+from counterspeech.results.claims import OTHER_SCALE, paper_table
 from counterspeech.results.findings import pool
 from counterspeech.results.statistics import compare, counted
-from counterspeech.results.store import paper_figures
 
 
 def by_seed(scores: pd.DataFrame, arm: str, other: str, metrics: Sequence[str], resamples: int) -> pd.DataFrame:
@@ -38,12 +38,14 @@ def by_size(scores: pd.DataFrame, metrics: Sequence[str], resamples: int) -> pd.
 
 
 def papers_lead(metrics: Sequence[str]) -> pd.DataFrame:
-    """The same difference in the paper's table, whose model is GPT-2 XL. It gives no interval."""
-    table = paper_figures("raucg").pivot_table("value", "metric", "system").reindex(metrics)
-    lead = table["raucg-langevin"] - table["gpt2-topk"]
-    return pd.DataFrame(
-        {"system": "gpt2-xl, in the paper", "difference": lead, "low": lead, "high": lead}
-    ).reset_index()
+    """The same difference in the paper's table, whose model is GPT-2 XL. It has no interval.
+
+    A metric that the paper lacks, or has on another scale, is a gap.
+    """
+    table = paper_table("raucg").drop(columns=list(OTHER_SCALE), errors="ignore").reindex(columns=metrics)
+    lead = table.loc["raucg-langevin"] - table.loc["gpt2-topk"]
+    rows = {"system": "gpt2-xl, in the paper", "difference": lead, "low": lead, "high": lead}
+    return pd.DataFrame(rows).reset_index()
 
 
 def seed_ranges(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
