@@ -138,11 +138,8 @@ def _untested(claim: Claim, ours: Findings) -> dict[str, str]:
     """The two figures that can be shown, though not compared."""
     if claim.judge:
         theirs = pd.read_csv(PAPER / "classifiers.csv", index_col="classifier").at[claim.judge, "accuracy"]
-        own = (
-            with_interval(ours.results.table("judges").set_index("judge"), "accuracy")
-            if ours.results.has("judges")
-            else {}
-        )
+        results = ours.results
+        own = with_interval(results.table("judges").set_index("judge"), "accuracy") if results.has("judges") else {}
         return {"the paper": f"{theirs:.3f}", "ours": own.get(claim.judge, "not run")}
     return {"ours": ours.mean(claim.study, claim.system, claim.metric) if claim.study else ""}
 
